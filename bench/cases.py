@@ -41,6 +41,7 @@ class Case:
     bidirectional: bool = False
     has_aspect: bool = True
     backward: bool = True
+    last_step_loss: bool = False  # so that the gradient decays, into denormals if T is long
     precision: str = "fp32"
     graph: bool = False  # replay a captured CUDA graph
     memory: bool = False  # also measure peak memory
@@ -105,6 +106,12 @@ SUITES = {
         for batch in (1, 4, 16, 64, 256)
         for both in (False, True)
     ],
+    "threads": [
+        Case("dense T=40", ("aalstm", "one-thread"), steps=40),
+        Case("ragged", ("aalstm", "one-thread")),
+    ],
+    "bf16": [Case("dense T=40, bf16", ("aalstm", "float32"), steps=40, precision="bf16")],
+    "denormals": [Case("dense T=250", (*_PAIR, "loop"), steps=250, last_step_loss=True)],
     "length": [
         Case(f"dense T={steps}", _PAIR, steps=steps, memory=True) for steps in (100, 250, 500, 1000)
     ],

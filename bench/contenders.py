@@ -1,7 +1,7 @@
 """The implementations being compared, each as a function that runs one batch in full."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -18,6 +18,8 @@ LABELS = {
     "cuda": "AALSTM, CUDA",
     "triton": "AALSTM, Triton",
     "reference": "AALSTM, reference",
+    "one-thread": "AALSTM, one thread",
+    "float32": "AALSTM, float32",
     "lstm": "nn.LSTM",
     "lstm-packed": "nn.LSTM, packed",
     "loop": "PyTorch loop",
@@ -48,6 +50,8 @@ def make_batches(case: Case, device: torch.device) -> list[Batch]:
                 None if lengths is None else lengths.to(device),
             )
         )
+        if case.last_step_loss:
+            batches[-1].grad_y[:-1] = 0
     return batches
 
 
@@ -77,10 +81,24 @@ def _build(
     return layer, lambda b: layer(b.x, aspect=b.aspect, lengths=b.device_lengths)[0]
 
 
+def _on_one_thread(run: Callable[[], None]) -> None:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        run()
+    finally:
+        torch.set_num_threads(threads)
+
+
 def make_run(
     name: str, case: Case, batches: Sequence[Batch], device: torch.device
 ) -> Callable[[], None]:
     """A function that puts every batch through the contender, with all gradients if asked."""
+    if name == "one-thread":
+        return partial(_on_one_thread, make_run("aalstm", case, batches, device))
+    if name == "float32":
+        case = replace(case, precision="fp32")
+        return make_run("aalstm", case, make_batches(case, device), device)
     module, forward = _build(name, case, device)
     parameters = list(module.parameters())
 
