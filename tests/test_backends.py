@@ -74,6 +74,8 @@ def test_optional_arguments(kernel, aspect, state, bias):
 
 @pytest.mark.parametrize("aspect_size", [2, 3, None], ids=["aspect", "projected", "plain"])
 def test_gradcheck(target, aspect_size):
+    if target.simulated and aspect_size == 3:
+        pytest.skip("the projection is applied above the kernels, and simulating them is slow")
     layers = 1 if target.simulated else 2
     layer = target.layer(2, 2, layers, bidirectional=True, aspect_size=aspect_size)
     names = [name for name, _ in layer.named_parameters()]

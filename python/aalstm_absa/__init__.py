@@ -1,0 +1,21 @@
+"""Aspect-based sentiment analysis on the AALSTM and on aspect-aware transformers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import InputError
+
+if TYPE_CHECKING:
+    from .folder import load
+    from .formats.subwords import Collator, encode
+
+__all__ = ["Collator", "InputError", "encode", "load"]
+
+# Imported on first use, so that the command can start without torch.
+_MODULES = {"load": ".folder", "encode": ".formats.subwords", "Collator": ".formats.subwords"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)

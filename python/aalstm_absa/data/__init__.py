@@ -1,0 +1,1 @@
+"""Files in, examples out. Nothing here imports torch."""

@@ -1,0 +1,99 @@
+"""The records of a JSON file, one at a time and with their lines, in flat memory."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from .source import LONGEST_RECORD, Line, LineError, filled_lines, too_long
+
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is harmless
+
+
+def line_values(stream: Iterator[Line]) -> Iterator[tuple[int, object]]:
+    """JSON Lines."""
+    for number, line in filled_lines(stream):
+        try:
+            yield number, _DECODER.decode(line.lstrip("\ufeff").removesuffix(","))
+        except (ValueError, RecursionError) as error:
+            raise _broken(number, error) from None
+
+
+def members(stream: Iterator[Line]) -> Iterator[tuple[int, object]]:
+    """The values of one large array or object."""
+    window = _Window(stream)
+    closing = "]" if window.take("[{") == "[" else "}"
+    more = window.peek() != closing or not window.take(closing)
+    while more:
+        if closing == "}":
+            window.value()
+            window.take(":")
+        yield window.value()
+        more = window.take("," + closing) == ","
+    if window.peek():
+        raise LineError(window.line, "broken JSON: more text after the end")
+
+
+def _broken(line: int, error: Exception) -> LineError:
+    cause = "nested too deeply" if isinstance(error, RecursionError) else error
+    return LineError(line, f"broken JSON: {getattr(error, 'msg', cause)}".removesuffix(" at"))
+
+
+class _Window:
+    """Enough of the text ahead to hold the longest record allowed."""
+
+    def __init__(self, stream: Iterator[Line]) -> None:
+        self.line, self._text = next(stream)
+        self._stream, self._at, self._ended = stream, 0, False
+
+    def peek(self) -> str:
+        """The next character that is not a space, or "" at the end."""
+        while True:
+            self._fill()
+            space = _SPACE.match(self._text, self._at)
+            if not space or space.end() == self._at:
+                return self._text[self._at : self._at + 1]
+            self._move_to(space.end())
+
+    def take(self, allowed: str) -> str:
+        found = self.peek()
+        if not found or found not in allowed:
+            got = repr(found) if found else "the end of the file"
+            expected = " or ".join(map(repr, allowed))
+            raise LineError(self.line, f"broken JSON: expected {expected}, got {got}")
+        self._at += 1
+        return found
+
+    def value(self) -> tuple[int, object]:
+        self.peek()
+        line, start = self.line, self._at
+        try:
+            value, end = _DECODER.raw_decode(self._text, start)
+        except json.JSONDecodeError as error:
+            cut_off = error.msg.startswith("Unterminated") or error.pos - start > LONGEST_RECORD
+            if cut_off and not self._ended:
+                raise too_long(line) from None
+            raise _broken(line + self._text.count("\n", start, error.pos), error) from None
+        except (ValueError, RecursionError) as error:
+            raise _broken(line, error) from None
+        if end - start > LONGEST_RECORD:
+            raise too_long(line)
+        self._move_to(end)
+        return line, value
+
+    def _move_to(self, position: int) -> None:
+        self.line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _fill(self) -> None:
+        size = len(self._text) - self._at
+        if self._ended or size > 2 * LONGEST_RECORD:
+            return
+        parts = [self._text[self._at :]]
+        for _, piece in self._stream:
+            parts.append(piece)
+            if (size := size + len(piece)) > 3 * LONGEST_RECORD:
+                break
+        else:
+            self._ended = True
+        self._text, self._at = "".join(parts), 0

@@ -1,0 +1,104 @@
+"""What all readers share: the options, the tally of changes, and the checks on each example."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from ..errors import InputError
+from .example import Example, Span, Task, best_mentions, check_text, spells, trimmed
+from .source import LineError
+
+Role = Literal["text", "aspect", "label", "start", "end", "id"]
+
+CONFLICT = "conflict"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    task: Task = "term"
+    labelled: bool = True  # whether an example needs its label
+    keep_conflict: bool = False
+    encoding: str | None = None
+    columns: Mapping[Role, str] = field(default_factory=dict)
+
+
+class Notes:
+    """Counts what was dropped or repaired."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._first_lines: dict[str, int | None] = {}
+
+    def add(self, what: str, line: int | None = None) -> None:
+        self.counts[what] += 1
+        self._first_lines.setdefault(what, line)
+
+    def __iter__(self) -> Iterator[str]:
+        for what, count in self.counts.items():
+            line = self._first_lines[what]
+            yield f"{what}: {count:,}" + (f" (first at line {line})" if line else "")
+
+
+class Reading:
+    """One pass over one file."""
+
+    def __init__(self, options: ReadOptions, notes: Notes) -> None:
+        self.options, self.notes = options, notes
+
+    def checked(self, line: int, raw: Example) -> Example | None:
+        """The example with a tidy label and a span that spells its aspect, or None if unusable."""
+        label = _label_name(raw.label or "")
+        needed = {"text": raw.text, "aspect": raw.aspect}
+        if self.options.labelled:
+            needed["label"] = label
+        for name, value in needed.items():
+            if not value.strip():
+                self.notes.add(f"dropped, no {name}", line)
+                return None
+            try:
+                check_text(value, name)
+            except InputError as error:
+                raise LineError(line, error) from None
+        span = self._span(line, raw) if self.options.task == "term" else None
+        aspect = raw.text[slice(*span)] if span else raw.aspect.strip()
+        return replace(raw, aspect=aspect, span=span, label=label or None)
+
+    def _span(self, line: int, raw: Example) -> Span | None:
+        text, aspect, given = raw.text, raw.aspect.strip(), raw.span
+        if given and (span := trimmed(text, given)) and spells(text, span, aspect):
+            if text[slice(*span)] != aspect:
+                self.notes.add("repaired, aspect's case or spacing taken from the text", line)
+            return span
+        found = best_mentions(text, aspect)
+        if not found:
+            self.notes.add("kept without a position, aspect not in the text", line)
+            return None
+        if given:
+            self.notes.add("repaired, offsets moved to the aspect's nearest mention", line)
+            return min(found, key=lambda span: abs(span[0] - given[0]))
+        if len(found) > 1:
+            self.notes.add("no offsets, so the first of several mentions was taken", line)
+        return found[0]
+
+
+def _label_name(label: str) -> str:
+    """Lower case, and with a whole number as it was before a spreadsheet made it "1.0"."""
+    label = " ".join(label.lower().split())
+    number = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", label.replace("\N{MINUS SIGN}", "-"))
+    return number[1] if number else label
+
+
+def offsets(line: int, start: str, end: str, aspect: str) -> Span | None:
+    """Offsets as a file spells them. A start alone is enough."""
+    numbers = []
+    for name, value in (("start", start.strip()), ("end", end.strip())):
+        if value.lower() in ("", "na", "n/a", "nan", "null", "none"):
+            break
+        if not (number := re.fullmatch(r"(-?\d{1,9})(?:[.,]0{1,2})?", value)):
+            raise LineError(line, f"the {name} offset is {value[:40]!r}, expected a whole number")
+        numbers.append(int(number[1]))
+    if not numbers:
+        return None
+    return numbers[0], numbers[1] if len(numbers) == 2 else numbers[0] + len(aspect)

@@ -1,0 +1,81 @@
+"""The inputs of the transformer classifier, and of R-GAT."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..data.example import Example, Parse
+from ..errors import InputError
+from ..settings import DEFAULT_PARSER, PARSES_IN_FILE, Transformer
+from .inputs import Batch, Features, pad
+from .parsing import parse
+from .subwords import Collator, Layout, Token, Tokenizer
+from .trees import NO_RELATION, relations_to_aspect
+
+ENCODER_FOLDER = "encoder"
+RELATIONS_FILE = "relations.json"
+NOT_A_WORD = 0  # the relation id of every token but a word's first
+
+
+class SubwordInputs:
+    def __init__(self, tokenizer: Tokenizer, architecture: Transformer) -> None:
+        self.tokenizer, self.architecture = tokenizer, architecture
+        format, pooling = architecture.format, architecture.pooling
+        self.layout = Layout(tokenizer, format, pooling, architecture.max_length)
+
+    def features(self, example: Example) -> Features:
+        tokens = self.layout.tokens(example.text, example.aspect, example.span)
+        return self._features(example, tokens)
+
+    def collate(self, features: Sequence[Features]) -> Batch:
+        return Collator(self.tokenizer)(features)
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save_pretrained(folder / ENCODER_FOLDER)
+
+    def _features(self, example: Example, tokens: list[Token]) -> Features:
+        return self.layout.features(tokens, example.span)
+
+
+class TreeInputs(SubwordInputs):
+    """Adds `relation_ids`: at each word's first token, its relation to the aspect."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, architecture: Transformer, relations: list[str]
+    ) -> None:
+        super().__init__(tokenizer, architecture)
+        self.relations = relations
+        self._ids = {name: id for id, name in enumerate([NO_RELATION, *relations], NOT_A_WORD + 1)}
+        self.id_count = len(relations) + 2
+
+    def collate(self, features: Sequence[Features]) -> Batch:
+        return super().collate(features) | {"relation_ids": pad(features, "relation_ids")}
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        (folder / RELATIONS_FILE).write_text(json.dumps(self.relations))
+
+    def _features(self, example: Example, tokens: list[Token]) -> Features:
+        tree, relations = relations_of(example, self.architecture.parser)
+        ends, seen = [end for _, end in tree.words], set()
+        ids = [NOT_A_WORD] * len(tokens)
+        for index, token in enumerate(tokens):
+            word = bisect_right(ends, token.span[0]) if token.span else len(ends)
+            if word < len(ends) and word not in seen and token.overlaps(tree.words[word]):
+                seen.add(word)
+                ids[index] = self._ids.get(relations[word], self._ids[NO_RELATION])
+        return super()._features(example, tokens) | {"relation_ids": ids}
+
+
+def relations_of(example: Example, parser: str | None) -> tuple[Parse, list[str]]:
+    assert example.span, "examples without a span are turned away before this"
+    tree = (
+        example.parse if parser == PARSES_IN_FILE else parse(example.text, parser or DEFAULT_PARSER)
+    )
+    if tree is None:  # another parser's labels would mean nothing to the model
+        raise InputError(
+            "this model uses the parses in R-GAT's JSON files, and this input has none; "
+            f"for new text, train with --parser {DEFAULT_PARSER}"
+        )
+    return tree, relations_to_aspect(tree, example.span)

@@ -1,0 +1,81 @@
+"""Word inputs, for the LSTM models."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import regex
+
+from ..data.example import Example
+from ..errors import InputError, quote, quote_all
+from .inputs import Batch, Features, pad
+
+VOCABULARY_FILE = "vocabulary.json"
+PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
+
+# Scripts written without spaces, where each character stands for a word.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+# Saved vocabularies depend on this: a change to it is a change of the folder's format.
+_WORD = regex.compile(
+    rf"""
+      n't\b | '(?:s|m|d|re|ve|ll)\b    # as GloVe splits them
+    | \d+(?:[.,]\d+)+
+    | (?:(?!n't\b)[\w--{_UNSPACED}])+
+    | \.{{2,}}
+    | (?=\S)\X
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+
+
+def normalise(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(normalise(text))
+
+
+def words_of(example: Example) -> tuple[list[str], list[str], list[str]]:
+    """The words before the aspect, of it, and after it. With no span, all come before."""
+    start, end = example.span or (len(example.text), len(example.text))
+    before, after = example.text[:start], example.text[end:]
+    return split_words(before), split_words(example.text[start:end]), split_words(after)
+
+
+@dataclass(frozen=True)
+class WordInputs:
+    words: list[str]  # the first has the id FIRST_WORD
+    categories: list[str]  # none, if the aspects are terms
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words, FIRST_WORD)}
+
+    def features(self, example: Example) -> Features:
+        before, inside, after = words_of(example)
+        return {
+            "input_ids": self._word_ids(before + inside + after),
+            "aspect_ids": self._aspect_ids(example.aspect),
+            "aspect_words": [len(before), len(before) + len(inside)],
+        }
+
+    def collate(self, features: Sequence[Features]) -> Batch:
+        return {key: pad(features, key, PADDING) for key in features[0]}
+
+    def save(self, folder: Path) -> None:
+        (folder / VOCABULARY_FILE).write_text(json.dumps(asdict(self)))
+
+    def _word_ids(self, words: list[str]) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in words] or [UNKNOWN]
+
+    def _aspect_ids(self, aspect: str) -> list[int]:
+        if not self.categories:
+            return self._word_ids(split_words(aspect))
+        if normalise(aspect) not in self.categories:
+            known = quote_all(self.categories)
+            raise InputError(f"the model has no category {quote(aspect)}; it knows {known}")
+        return [self.categories.index(normalise(aspect))]

@@ -1,0 +1,103 @@
+"""Trains what a table lacks. A run's scores are kept by its settings, so tables share runs."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .. import terminal
+from ..data.fetch import fetch
+from ..data.files import read
+from ..data.reading import ReadOptions
+from ..errors import InputError
+from ..settings import RECIPES, Protocol, Recipe, Transformer
+from ..storage import read_json, write_json
+from .tables import DATASETS, TABLES, TEST_FILES, Row
+
+_LAPTOP_RELATIONAL_HEADS = 7  # R-GAT's authors use one more there
+
+
+@dataclass(frozen=True)
+class Plan:
+    out: Path
+    seeds: int | None
+    changes: dict[str, Any]  # to the paper's protocol
+    vectors: Path | None
+    data: Path | None
+    mirror: str | None
+    device: str
+    keep_models: bool
+
+    def seeds_of(self, row: Row) -> range:
+        return range(self.seeds or TABLES[row.table].seeds)
+
+    def protocol(self, row: Row, seed: int = 0) -> Protocol:
+        papers = replace(RECIPES[row.model].protocol, select=TABLES[row.table].select, seed=seed)
+        return replace(papers, **self.changes)
+
+    def recipe(self, row: Row, seed: int) -> Recipe:
+        architecture = RECIPES[row.model].architecture
+        if isinstance(architecture, Transformer):
+            architecture = replace(architecture, encoder=row.encoder)
+            if row.dataset == "laptops-parsed":
+                architecture = replace(architecture, relational_heads=_LAPTOP_RELATIONAL_HEADS)
+        return Recipe(architecture, self.protocol(row, seed))
+
+    def folder(self, row: Row, seed: int) -> Path:
+        vectors = None
+        if not row.encoder:
+            if not self.vectors:
+                raise InputError("the LSTM rows need --vectors: the paper's are GloVe's 300-d")
+            vectors = self.vectors.name, self.vectors.stat().st_size
+        settings = hashlib.sha256(repr((self.recipe(row, 0), vectors)).encode()).hexdigest()[:8]
+        return self.out / "runs" / f"{row.model}_{row.dataset}_{settings}" / f"seed-{seed}"
+
+    def scores_file(self, row: Row, seed: int) -> Path:
+        return self.folder(row, seed) / f"{row.tested_on}.json"
+
+
+def results(row: Row, plan: Plan) -> list[dict[str, Any]]:
+    """The scores of those seeds that have finished."""
+    paths = [plan.scores_file(row, seed) for seed in plan.seeds_of(row)]
+    return [read_json(path, dict[str, Any]) for path in paths if path.exists()]
+
+
+def run_missing(rows: list[Row], plan: Plan) -> None:
+    """A seed of every row before the next, so that a run cut short still fills the table."""
+    for seed in plan.seeds_of(rows[0]):
+        by_run: dict[Path, list[Row]] = {}
+        for row in rows:
+            if not plan.scores_file(row, seed).exists():
+                by_run.setdefault(plan.folder(row, seed), []).append(row)
+        for sharing in by_run.values():
+            _run(sharing, seed, plan)
+
+
+def _run(rows: list[Row], seed: int, plan: Plan) -> None:
+    """Trains the one model that these rows score."""
+    from ..evaluation import evaluate, usable
+    from ..folder import DESCRIPTION_FILE, load
+    from ..training.run import Job, train
+
+    def path(file: str) -> Path:
+        return fetch(file, plan.data, plan.mirror)
+
+    first, files = rows[0], DATASETS[rows[0].dataset]
+    out, recipe = plan.folder(first, seed) / "model", plan.recipe(first, seed)
+    reading = ReadOptions(files.task)
+    tests = [
+        usable(read(path(TEST_FILES[row.tested_on]), reading), recipe.architecture) for row in rows
+    ]
+    terminal.say(f"== {first.model} on {first.dataset}, seed {seed}")
+    if not (out / DESCRIPTION_FILE).exists():
+        parts = path(files.train), path(files.dev) if files.dev else None, path(files.test)
+        vectors = None if first.encoder else plan.vectors
+        train(Job(first.model, recipe, out, *parts, reading, vectors, device=plan.device))
+    classifier = load(out, plan.device)
+    record = classifier.description.training
+    for row, data in zip(rows, tests, strict=True):
+        scores = record["test"] if row.tested_on == row.dataset else evaluate(classifier, data)
+        write_json(plan.scores_file(row, seed), {**record, "test": scores})
+    if not plan.keep_models:
+        shutil.rmtree(out)

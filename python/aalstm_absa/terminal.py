@@ -1,0 +1,43 @@
+"""Output for people. Nothing in it is read as markup, and no control character gets through."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def harmless(text: str) -> str:
+    """One character for one, so that offsets still hold."""
+    return _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def json_line(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub(f"{_CONTROLS.pattern}|[\u2028\u2029]", lambda c: f"\\u{ord(c[0]):04x}", text)
+
+
+def say(message: str) -> None:
+    """To standard error, which leaves standard output to the results."""
+    console(stderr=True).print(harmless(message), soft_wrap=True)
+
+
+def say_notes(path: object, notes: Iterable[str]) -> None:
+    for note in notes:
+        say(f"{path}: {note}")
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(harmless(name), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{c:.2f}" if isinstance(c, float) else harmless(str(c)) for c in row))
+    console().print(table)

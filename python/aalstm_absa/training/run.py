@@ -1,0 +1,227 @@
+"""One training run, from files to a model folder."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from filelock import FileLock, Timeout
+from rich import progress
+
+from aalstm_cuda import AALSTM
+
+from .. import folder, terminal
+from ..classifier import Classifier, Description
+from ..data.files import Dataset, read
+from ..data.reading import ReadOptions
+from ..errors import InputError, quote_all
+from ..evaluation import evaluate, label_ids, usable
+from ..formats.inputs import Inputs
+from ..models import with_words
+from ..settings import EXTRA_WORDS, Backend, Protocol, Recipe, Recurrent, needs_span
+from .batches import split_by_sentence
+from .checkpoint import Checkpoint
+from .loop import Encoded, Loop, best_epoch
+
+MOST_LABELS = 1000
+
+SELECTION_NAMES = {
+    "dev": "the dev set",
+    "test": "the TEST set (the paper's protocol, so test scores are optimistic)",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    recipe: Recipe
+    out: Path
+    train: Path
+    dev: Path | None = None
+    test: Path | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    vectors: Path | None = None
+    extra_words: int = EXTRA_WORDS
+    device: str = "auto"
+    backend: Backend = "auto"
+    overwrite: bool = False
+
+
+def train(job: Job) -> Classifier | None:
+    """Trains, or resumes, and saves. Under torchrun, only the first process has a result."""
+    _check(job)
+    accelerator = _accelerator(job)
+    is_main, protocol = accelerator.is_main_process, job.recipe.protocol
+    say = terminal.say if is_main else lambda _: None
+    data = _datasets(job, say)
+    classifier = _new_classifier(job, data)
+    encoded = {name: _encoded(classifier, part) for name, part in data.items()}
+    state = Checkpoint(_fingerprint(classifier, protocol, encoded, accelerator.num_processes))
+    path = job.out / folder.CHECKPOINT_FILE
+
+    with _claim(job) if is_main else nullcontext():
+        if state.restore(path):
+            say(f"resuming after epoch {len(state.history)}")
+        elif path.exists() and not job.overwrite:
+            cause = "holds an unfinished run with other settings or data"
+            raise InputError(f"{job.out}: {cause}; repeat its command, or pass --overwrite")
+        accelerator.wait_for_everyone()
+        say(f"choosing the epoch by {protocol.criterion} on {SELECTION_NAMES[protocol.select]}")
+
+        def track(batches: list[list[int]], epoch: int) -> Iterator[list[int]]:
+            console = terminal.console(stderr=True)
+            shown, title = is_main and console.is_terminal, f"epoch {epoch}/{protocol.epochs}"
+            options: dict[str, Any] = {"console": console, "transient": True}
+            yield from progress.track(batches, title, **options) if shown else batches
+
+        loop = Loop(classifier, protocol, accelerator)
+        for _ in loop.epochs(encoded["train"], encoded[protocol.select], state, track):
+            if is_main:
+                state.write(path)
+            say(_epoch_line(state.history, protocol))
+        accelerator.end_training()
+        if not is_main:
+            return None
+        record = _record(classifier, protocol, state, data)
+        classifier.description = replace(classifier.description, training=record)
+        folder.save(classifier, job.out)
+        path.unlink()
+    return classifier
+
+
+def _check(job: Job) -> None:
+    architecture, is_recurrent = (
+        job.recipe.architecture,
+        isinstance(job.recipe.architecture, Recurrent),
+    )
+    if job.reading.task == "category" and needs_span(architecture):
+        raise InputError(f"{job.model} needs the aspect's span, which a category does not have")
+    if job.recipe.protocol.select == "test" and not job.test:
+        raise InputError("--select test needs --test")
+    if job.vectors and not is_recurrent:
+        raise InputError(f"--vectors is for the LSTM models; {job.model} takes --encoder")
+    _check_vacant(job)
+
+
+def _check_vacant(job: Job) -> None:
+    if job.out.exists() and not job.out.is_dir():
+        raise InputError(f"{job.out}: is a file, expected a folder")
+    # A run that was stopped while saving leaves weights without a description, and a checkpoint.
+    stopped = (job.out / folder.CHECKPOINT_FILE).exists()
+    files = [folder.DESCRIPTION_FILE] + ([] if stopped else folder.OTHER_FILES)
+    if not job.overwrite and (found := [file for file in files if (job.out / file).exists()]):
+        cause = f"already holds a model ({found[0]})"
+        raise InputError(f"{job.out}: {cause}; choose another --out, or pass --overwrite")
+
+
+@contextmanager
+def _claim(job: Job) -> Iterator[None]:
+    """The system frees the lock of a process that dies."""
+    job.out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(job.out / ".lock", blocking=False).acquire()
+    except Timeout:
+        raise InputError(f"{job.out}: another run is training there") from None
+    with lock:
+        _check_vacant(job)  # one may have finished while the data was being read
+        yield
+
+
+def _accelerator(job: Job) -> Accelerator:
+    on_cpu, precision = (
+        folder.checked_device(job.device).type == "cpu",
+        job.recipe.protocol.precision,
+    )
+    if on_cpu and precision == "fp16":
+        raise InputError("--precision fp16 needs a GPU; on a CPU use bf16")
+    # An encoder may have parts that the classifier does not read, such as BERT's pooler.
+    partly_used = not isinstance(job.recipe.architecture, Recurrent)
+    return Accelerator(
+        cpu=on_cpu,
+        mixed_precision="no" if precision == "fp32" else precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=partly_used)],
+    )
+
+
+def _datasets(job: Job, say: Callable[[str], None]) -> dict[str, Dataset]:
+    data = {}
+    for name, path in (("train", job.train), ("dev", job.dev), ("test", job.test)):
+        if path:
+            data[name] = usable(read(path, job.reading), job.recipe.architecture)
+            for note in (f"{len(data[name].examples):,} examples", *data[name].notes):
+                say(f"{path}: {note}")
+    if job.recipe.protocol.select == "dev" and not job.dev:
+        data["train"], data["dev"] = split_by_sentence(data["train"], job.recipe.protocol.seed)
+        say(f"holding out {len(data['dev'].examples):,} examples, by sentence, as the dev set")
+    return data
+
+
+def _new_classifier(job: Job, data: dict[str, Dataset]) -> Classifier:
+    architecture, task, examples = job.recipe.architecture, job.reading.task, data["train"].examples
+    # The whole training file, of which the dev set may be a part.
+    known = [e for part in data.values() if part.path == job.train for e in part.examples]
+    labels = sorted({example.label or "" for example in known})
+    if not 2 <= len(labels) <= MOST_LABELS:
+        cause = f"has {len(labels):,} different labels ({quote_all(labels, 4)})"
+        raise InputError(f"{job.train}: {cause}, expected 2 to {MOST_LABELS:,}")
+
+    torch.manual_seed(job.recipe.protocol.seed)
+    inputs: Inputs
+    network: torch.nn.Module
+    if isinstance(architecture, Recurrent):
+        everything = [example for part in data.values() for example in part.examples]
+        categories = [example.aspect for example in known if task == "category"]
+        architecture, inputs, network = with_words.create(
+            architecture,
+            len(labels),
+            categories,
+            examples,
+            everything,
+            job.vectors,
+            job.extra_words,
+        )
+    else:
+        from ..models import with_encoder  # transformers takes seconds to import
+
+        architecture, inputs, network = with_encoder.create(architecture, len(labels), examples)
+    for module in network.modules():
+        if isinstance(module, AALSTM):
+            module.backend = job.backend
+    description = Description(folder.FORMAT_VERSION, job.model, task, labels, architecture)
+    return Classifier(description, inputs, network)
+
+
+def _encoded(classifier: Classifier, data: Dataset) -> Encoded:
+    labels = label_ids(data, classifier.labels)
+    try:
+        return Encoded([classifier.inputs.features(example) for example in data.examples], labels)
+    except InputError as error:
+        raise InputError(f"{data.path}: {error}") from None
+
+
+def _fingerprint(classifier: Classifier, *settings: object) -> str:
+    digest = hashlib.sha256(repr((classifier.description, settings)).encode())
+    for weight in classifier.network.parameters():  # pretrained vectors and encoders among them
+        digest.update(weight.detach().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def _epoch_line(history: list[dict[str, float]], protocol: Protocol) -> str:
+    line = "loss {loss:.4f}, {0} accuracy {accuracy:.2f}, macro-F1 {macro_f1:.2f}, {seconds:.1f} s"
+    best = " *" if best_epoch(history, protocol) == len(history) else ""
+    return f"epoch {len(history)}: {line.format(protocol.select, **history[-1])}{best}"
+
+
+def _record(
+    classifier: Classifier, protocol: Protocol, state: Checkpoint, data: dict[str, Dataset]
+) -> dict[str, Any]:
+    best = best_epoch(state.history, protocol)
+    record = {"protocol": asdict(protocol), "best_epoch": best, "history": state.history}
+    if "test" in data:
+        scores = evaluate(classifier, data["test"])
+        record["test"] = {name: scores[name] for name in ("accuracy", "macro_f1")}
+    return record

@@ -1,0 +1,75 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+
+from aalstm_absa import cli
+
+from . import reviews
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.out.split("\n") if line]
+
+
+@pytest.fixture
+def aalstm(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in the test's folder. Any traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        AcceleratorState._reset_state(True)  # it allows one precision for each process
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.run([str(argument) for argument in arguments])
+        result = Result(stop.value.code or 0, *capsys.readouterr())
+        assert bool(result.code) == fails, result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def files(tmp_path):
+    """train.csv, test.csv and vectors.txt, in the test's folder."""
+    (tmp_path / "train.csv").write_text(reviews.as_csv(reviews.two_sided(40)))
+    (tmp_path / "test.csv").write_text(reviews.as_csv(reviews.two_sided(15, seed=1)))
+    (tmp_path / "vectors.txt").write_text(reviews.as_glove([*reviews.WORDS, "splendid"]))
+
+
+@pytest.fixture
+def train(aalstm, files):
+    """`aalstm train` of a small LSTM model. Later options override earlier ones."""
+    small = ["--train", "train.csv", "--vectors", "vectors.txt", "--hidden-size", 16, "--epochs", 2]
+    return lambda *options, fails=False: aalstm(
+        "train", *small, "--out", "model", "--device", "cpu", *options, fails=fails
+    )
+
+
+@pytest.fixture(scope="session")
+def from_hub():
+    """Calls a `from_pretrained`, and skips the test where models cannot be downloaded."""
+
+    def load(loader, name):
+        try:
+            return loader.from_pretrained(name)
+        except OSError as error:
+            pytest.skip(f"{name} could not be downloaded: {str(error)[:100]}")
+
+    return load
+
+
+def same_weights(first, second):
+    from safetensors.torch import load_file
+
+    one, other = (load_file(folder / "model.safetensors") for folder in (first, second))
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+import torch
+
+from aalstm_absa import load
+from aalstm_absa.data.example import Example
+from aalstm_absa.models.ram import offsets_from_aspect
+from aalstm_absa.settings import RECIPES, Recurrent
+
+from . import reviews
+
+MODELS = [name for name, recipe in RECIPES.items() if isinstance(recipe.architecture, Recurrent)]
+CASES = [
+    (m, task) for m in MODELS for task in ("term", "category") if task == "term" or "ram" not in m
+]
+
+
+@pytest.mark.parametrize(("model", "task"), CASES)
+def test_a_model_trains_saves_and_predicts(train, model, task):
+    train("--model", model, "--task", task, "--epochs", 1, "--hidden-size", 12)
+    classifier = load("model")
+    for parameter in classifier.network.parameters():  # so that every part weighs in the result
+        torch.nn.init.normal_(parameter, std=0.3)
+    short = Example("tea great", "tea", (0, 3))
+    long = Example("and then " * 9 + "fish cake grim", "fish cake", (81, 90))
+    features = [classifier.inputs.features(example) for example in (short, long)]
+    alone, padded = classifier.probabilities(features[:1]), classifier.probabilities(features)
+    torch.testing.assert_close(alone[0], padded[0], rtol=0, atol=1e-6)
+
+    tea, soup = classifier.predict("tea great soup awful", ["tea", "soup"])
+    same = tea["probabilities"] == pytest.approx(soup["probabilities"], abs=1e-7)
+    assert same == (model == "lstm")
+
+    # Nothing trainable is left out of the graph, which would also stall several processes.
+    classifier.network.train()(classifier.inputs.collate(features)).square().sum().backward()
+    trained = {name: p for name, p in classifier.network.named_parameters() if p.requires_grad}
+    assert [name for name, p in trained.items() if p.grad is None or not p.grad.any()] == []
+
+
+@pytest.mark.parametrize(("model", "low", "high"), [("lstm", 50, 50), ("aalstm", 90, 100)])
+def test_only_the_aspect_aware_cell_tells_aspects_apart(train, aalstm, tmp_path, model, low, high):
+    (tmp_path / "train.csv").write_text(reviews.as_csv(reviews.two_sided(300)))
+    train("--model", model, "--epochs", 12, "--learning-rate", 0.02, "--dropout", 0)
+    scores = json.loads(aalstm("evaluate", "model", "test.csv", "--json").out)
+    assert low <= scores["accuracy"] <= high
+
+
+def test_a_saved_model_knows_pretrained_words_that_training_never_saw(train, tmp_path):
+    train()
+    (tmp_path / "vectors.txt").unlink()
+    predict = load("model").predict
+    known, unknown, other = (
+        predict(f"tea {word}", "tea")[0]["probabilities"] for word in ("Splendid", "zzz", "qqq")
+    )
+    assert known != unknown == other
+
+
+def test_rams_distances():
+    mask = torch.tensor([[True] * 5])
+    offsets = offsets_from_aspect(torch.tensor([[1, 3]]), mask)
+    torch.testing.assert_close(offsets, torch.tensor([[-1, 0, 0, 1, 2]]) / 5)

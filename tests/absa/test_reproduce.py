@@ -1,0 +1,64 @@
+import json
+import statistics
+
+import pytest
+
+from aalstm_absa.reproduce import runs
+from aalstm_absa.reproduce.tables import DATASETS, TABLES, TEST_FILES, all_rows, rows_of
+from aalstm_absa.settings import RECIPES
+
+
+def test_every_row_names_a_model_and_its_data():
+    rows = all_rows()
+    assert {row.table for row in rows} == set(TABLES)
+    assert {row.model for row in rows} == set(RECIPES) - {"atae-no-concat"}
+    assert {row.dataset for row in rows} == set(DATASETS)
+    assert {row.tested_on for row in rows} == set(TEST_FILES)
+
+
+def test_the_full_grid_is_the_papers(tmp_path):
+    plan, rows = (
+        runs.Plan(tmp_path, None, {}, None, None, None, "cpu", False),
+        rows_of("table2-bert", None, None, None),
+    )
+    protocol = plan.protocol(rows[0])
+    assert (len(rows), len(plan.seeds_of(rows[0]))) == (12 * 3, 10)
+    assert (protocol.epochs, protocol.learning_rate, protocol.select) == (30, 1e-5, "test")
+    assert len({plan.folder(row, 0) for row in rows}) == len(rows)
+
+
+def test_a_table_resumes_and_reports(aalstm, files, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        runs, "fetch", lambda file, *_: tmp_path / ("train.csv" if "Train" in file else "test.csv")
+    )
+    command = "reproduce", "table2-lstm", "--vectors", "vectors.txt", "--epochs", 1
+    row = "--model", "aalstm", "--dataset", "laptops"
+    aalstm(*command, *row, "--seeds", 1)
+    second = aalstm(*command, *row, "--seeds", 2)
+    assert "seed 1" in second.err
+    assert "seed 0" not in second.err
+
+    kept = [path for path in (tmp_path / "results/runs").rglob("*") if path.is_file()]
+    scores = [json.loads(path.read_text())["test"]["accuracy"] for path in kept]
+    mean, spread = statistics.mean(scores), statistics.stdev(scores)
+    report = aalstm(*command, "--report-only").out
+    assert (
+        f"| aalstm | laptops | 2 | {mean:.2f} ± {spread:.2f} | 70.41 | {mean - 70.41:+.2f}"
+        in report
+    )
+    assert "| lstm | laptops | 0 | not run | 68.57 |" in report
+    assert (tmp_path / "results/table2-lstm-test.md").read_text() + "\n" == report
+    assert (tmp_path / "results/table2-lstm-test.png").read_bytes().startswith(b"\x89PNG")
+    assert "| 0 | not run" in aalstm(*command, *row, "--epochs", 2, "--report-only").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["table9"], "there are table2-lstm"),
+        (["table3", "--model", "ram"], "have no model 'ram', but atae"),
+        (["table3"], "need --vectors"),
+    ],
+)
+def test_what_cannot_be_reproduced(aalstm, arguments, message):
+    assert message in aalstm("reproduce", *arguments, fails=True).err

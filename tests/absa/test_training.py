@@ -1,0 +1,179 @@
+import json
+import random
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+
+from aalstm_absa import InputError, load
+from aalstm_absa.data.files import read
+from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.settings import RECIPES
+from aalstm_absa.training.batches import shuffled_batches, split_by_sentence
+from aalstm_absa.training.loop import rate_share
+
+from .. import native
+from . import reviews
+from .conftest import same_weights
+
+
+def record(folder):
+    return json.loads(Path(folder, "model.json").read_text())["training"]
+
+
+def test_the_seed_decides_the_result(train, tmp_path):
+    for out, seed in (("a", 1), ("b", 1), ("c", 2)):
+        train("--out", out, "--seed", seed)
+    assert same_weights(tmp_path / "a", tmp_path / "b")
+    assert not same_weights(tmp_path / "a", tmp_path / "c")
+
+
+def test_the_best_epoch_is_the_one_saved(train, aalstm):
+    result = train("--test", "test.csv", "--select", "test", "--epochs", 6, "--learning-rate", 0.05)
+    assert "TEST set (the paper's protocol" in result.out
+    scores = [epoch["accuracy"] for epoch in record("model")["history"]]
+    assert scores[-1] < max(scores), "the run must peak early for this test to mean anything"
+    evaluated = json.loads(aalstm("evaluate", "model", "test.csv", "--json").out)
+    assert evaluated["accuracy"] == max(scores) == record("model")["test"]["accuracy"]
+
+
+def test_the_dev_set_shares_no_sentence_with_training(files, tmp_path):
+    data = read(tmp_path / "train.csv", ReadOptions())
+    train, dev = (part.examples for part in split_by_sentence(data, seed=0))
+    assert dev
+    assert len(train) + len(dev) == len(data.examples)
+    assert not {example.text for example in train} & {example.text for example in dev}
+
+
+def test_buckets_hold_every_example_once_and_little_padding():
+    generator = random.Random(0)
+    lengths = [generator.randrange(5, 80) for _ in range(1000)]
+    batches = shuffled_batches(lengths, 16, True, generator)
+    assert sorted(index for batch in batches for index in batch) == list(range(1000))
+    assert sum(len(b) * max(lengths[i] for i in b) for b in batches) < 1.1 * sum(lengths)
+
+
+def test_the_linear_schedule():
+    protocol = replace(RECIPES["aalstm"].protocol, schedule="linear")
+    shares = [rate_share(protocol, step, 100) for step in range(100)]
+    assert shares[:5] == pytest.approx([0.2, 0.4, 0.6, 0.8, 1])
+    assert shares[4:] == sorted(shares[4:], reverse=True)
+    assert 0 < shares[-1] < 0.02
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_run_stopped_at_any_write_resumes_to_the_same_result(train, tmp_path, monkeypatch):
+    options, rename, left = ["--epochs", 3, "--schedule", "linear"], Path.replace, None
+
+    def dying(source, destination):
+        nonlocal left
+        if left == 0:
+            left = None
+            raise Killed
+        left = left and left - 1
+        return rename(source, destination)
+
+    monkeypatch.setattr(Path, "replace", dying)
+    train(*options)
+    for renames in range(6):  # three checkpoints, the vocabulary, the weights, the description
+        out, left = tmp_path / str(renames), renames
+        with pytest.raises(Killed):
+            train(*options, "--out", out)
+        with pytest.raises(InputError):
+            load(out)
+        resumed = train(*options, "--out", out)
+        assert (f"resuming after epoch {min(renames, 3)}" in resumed.err) == (renames > 0)
+        assert same_weights(out, tmp_path / "model")
+        assert not (out / "checkpoint.safetensors").exists()
+
+
+@pytest.fixture
+def stopped(train, monkeypatch):
+    def run(*options):
+        with monkeypatch.context() as patch:
+            patch.setattr("aalstm_absa.folder.save", lambda *_: (_ for _ in ()).throw(Killed))
+            with pytest.raises(Killed):
+                train(*options)
+
+    return run
+
+
+def test_nothing_is_overwritten_unasked(train, stopped, tmp_path):
+    train()
+    (tmp_path / "model/notes.txt").write_text("mine")
+    before = load("model").predict("tea great", "tea")
+    assert "already holds a model" in train("--seed", 1, fails=True).err
+    stopped("--seed", 1, "--overwrite")
+    assert load("model").predict("tea great", "tea") == before
+    assert "resuming" in train("--seed", 1, "--overwrite").err
+    assert load("model").predict("tea great", "tea") != before
+    assert (tmp_path / "model/notes.txt").read_text() == "mine"
+
+
+def test_another_runs_checkpoint_is_not_resumed(train, stopped, tmp_path):
+    stopped()
+    assert "other settings or data" in train("--seed", 1, fails=True).err
+    (tmp_path / "vectors.txt").write_text(reviews.as_glove(reviews.WORDS[::-1]))
+    assert "other settings or data" in train(fails=True).err
+
+
+def test_two_runs_cannot_share_a_folder(train, tmp_path):
+    with FileLock(tmp_path / "model/.lock"):
+        assert "another run is training there" in train(fails=True).err
+
+
+def test_mixed_precision(train):
+    train()
+    train("--precision", "bf16", "--out", "mixed")
+    full, mixed = (record(folder)["history"][-1]["loss"] for folder in ("model", "mixed"))
+    assert mixed != full
+    assert mixed == pytest.approx(full, rel=0.02)
+    assert {w.dtype for w in load_file("mixed/model.safetensors").values()} == {torch.float32}
+
+
+def test_two_processes_train_as_one_does(train, tmp_path):
+    # 33 examples, so the last batch leaves the second process with none.
+    (tmp_path / "train.csv").write_text(reviews.as_csv(reviews.two_sided(20)[:33]))
+    options = ["--model", "ian-aa", "--dropout", 0, "--dev", "test.csv", "--epochs", 2]
+    train(*options)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    files = ["--train", "train.csv", "--vectors", "vectors.txt", "--out", "two"]
+    command = [*launch, "--local-addr=127.0.0.1", "-m", "aalstm_absa", "train", *files, *options]
+    output = native.run([*command, "--hidden-size", 16, "--device", "cpu"], cwd=tmp_path).stdout
+    assert output.count("saved two") == 1
+    one, two = (load_file(f"{folder}/model.safetensors") for folder in ("model", "two"))
+    torch.testing.assert_close(one, two, rtol=0, atol=1e-5)
+    for alone, shared in zip(record("model")["history"], record("two")["history"], strict=True):
+        assert shared["loss"] == pytest.approx(alone["loss"], rel=1e-5)
+        assert shared["accuracy"] == alone["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model", "gru"], "no model is named 'gru'; there are lstm, aalstm"),
+        (["--model", "ram", "--task", "category"], "a category does not have"),
+        (["--select", "test"], "--select test needs --test"),
+        (["--format", "marker"], "--format does not apply to the model aalstm"),
+        (["--precision", "fp16"], "fp16 needs a GPU"),
+        (["--learning-rate", "inf"], "not a finite number"),
+        (["--learning-rate", "1e38"], "the loss became"),
+        (
+            ["--test", "other.csv"],
+            "has the label 'meh', and the model's are 'negative', 'positive'",
+        ),
+        (["--train", "other.csv", "--dev", "other.csv"], "has 1 different labels"),
+        (["--out", "test.csv"], "is a file"),
+    ],
+)
+def test_what_cannot_be_trained(train, tmp_path, options, message):
+    (tmp_path / "other.csv").write_text("text,aspect,label\ntea,tea,meh\n")
+    assert message in train(*options, fails=True).err
+    assert not (tmp_path / "model/model.json").exists()

@@ -1,0 +1,169 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from aalstm_absa import InputError, load
+from aalstm_absa.data.files import read
+from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.settings import DEFAULT_PARSER, RECIPES, Transformer
+from examples import hf_trainer
+
+from . import reviews
+from .conftest import same_weights
+
+MODELS = [name for name, recipe in RECIPES.items() if isinstance(recipe.architecture, Transformer)]
+
+
+@pytest.fixture(scope="module")
+def encoder(from_hub, tmp_path_factory):
+    """The tiny BERT in a folder, which spares each test a trip to the hub."""
+    folder = tmp_path_factory.mktemp("encoder")
+    for loader in (AutoTokenizer, AutoModel):
+        from_hub(loader, reviews.TINY_ENCODER).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def train(aalstm, encoder, tmp_path):
+    (tmp_path / "train.json").write_text(reviews.as_parsed(reviews.two_sided(8)))
+    small = ["--train", "train.json", "--encoder", encoder, "--epochs", 1, "--device", "cpu"]
+    return lambda model, *options, fails=False: aalstm(
+        "train", "--model", model, *small, "--out", "model", *options, fails=fails
+    )
+
+
+def examples():
+    return read(Path("train.json"), ReadOptions()).examples
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_trains_saves_and_predicts(train, model, monkeypatch):
+    from aalstm_absa import folder
+
+    saved, save = [], folder.save
+    monkeypatch.setattr(folder, "save", lambda *both: (saved.append(both[0]), save(*both)))
+    train(model)
+    loaded = load("model")
+    features = [loaded.inputs.features(example) for example in examples()]
+    together = loaded.probabilities(features)
+    assert torch.equal(
+        together, saved[0].probabilities([*map(saved[0].inputs.features, examples())])
+    )
+    shortest = min(range(len(features)), key=lambda row: len(features[row]["input_ids"]))
+    alone = loaded.probabilities([features[shortest]])[0]
+    torch.testing.assert_close(alone, together[shortest], rtol=0, atol=1e-5)
+    blind = model in ("bert0-cls", "bert0-pool", "cls-mlp")
+    assert torch.allclose(together[0], together[1], rtol=0, atol=1e-7) == blind
+
+
+def test_fine_tuning_learns(train, aalstm, files, tmp_path):
+    (tmp_path / "train.json").write_text(reviews.as_jsonl(reviews.two_sided(150)))
+    train("meanpool-marker", "--epochs", 8, "--learning-rate", 1e-3, "--batch-size", 16)
+    assert aalstm("evaluate", "model", "test.csv", "--json").records[0]["accuracy"] > 90
+
+
+def test_a_folder_needs_neither_its_encoder_nor_the_hub(train, encoder, tmp_path):
+    shutil.copytree(encoder, tmp_path / "copy")
+    options = "--format", "prompt", "--pooling", "sep", "--head", "mlp", "--task", "category"
+    train("bert0-cls", "--encoder", "copy", *options, "--precision", "bf16")
+    shutil.rmtree(tmp_path / "copy")
+    (prediction,) = load("model").predict("Far too dear. " * 500, "price")
+    assert prediction["label"] in ("negative", "positive")
+    kinds = {path.suffix for path in (tmp_path / "model").rglob("*") if path.is_file()}
+    assert kinds - {""} == {".json", ".safetensors"}
+
+
+def test_a_stopped_run_resumes(train, tmp_path, monkeypatch):
+    options = "meanpool-marker", "--epochs", 2, "--batch-size", 4, "--learning-rate", 1e-3
+    train(*options, "--out", "whole")
+    with monkeypatch.context() as patch:
+        patch.setattr("aalstm_absa.training.run._epoch_line", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(*options)
+    assert "resuming after epoch 1" in train(*options).err
+    assert same_weights(tmp_path / "whole", tmp_path / "model")
+    losses = [
+        [epoch["loss"] for epoch in load(folder).description.training["history"]]
+        for folder in ("whole", "model")
+    ]
+    assert losses[0] == losses[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("roberta", "FacebookAI/roberta-base"), ("distilbert", reviews.TINY_ENCODER)]
+)
+def test_encoders_without_segments(train, from_hub, tmp_path, kind, name):
+    tokenizer = from_hub(AutoTokenizer, name)
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "vocab_size": len(tokenizer)}
+    extra = {"type_vocab_size": 1} if kind == "roberta" else {}
+    AutoModel.from_config(AutoConfig.for_model(kind, **sizes, **extra)).save_pretrained(kind)
+    tokenizer.save_pretrained(kind)
+    assert "needs segments" in train("aabert2-pool", "--encoder", kind, fails=True).err
+    train("rgat-aabert3", "--encoder", kind, "--format", "marker")
+    assert len(list(load("model").predictions(examples()))) == 16
+
+
+def test_the_relational_heads_are_trained(train):
+    train("rgat2-aabert3", "--learning-rate", 0, "--out", "before")
+    train("rgat2-aabert3", "--learning-rate", 1e-3, "--weight-decay", 0)
+    before, after = (load_file(f"{folder}/model.safetensors") for folder in ("before", "model"))
+    heads = [name for name in after if name.startswith("scorers.")]
+    assert len(heads) == 6 * 3
+    assert not any(torch.equal(before[name], after[name]) for name in heads)
+
+
+def test_a_word_is_its_first_subword(train, tmp_path):
+    train("rgat-bert1")
+    inputs = load("model").inputs
+    example = reviews.Example("tiramisu tea , ok", "tea", (9, 12), "positive")
+    (tmp_path / "train.json").write_text(reviews.as_parsed([example]))
+    names = [None, "<none>", *inputs.relations]
+    assert [names[id] for id in inputs.features(examples()[0])["relation_ids"]] == [
+        *(None, "nsubj", None, None, None, "<none>", "amod", "<distance 2>", None, None, None)
+    ]
+
+
+def test_a_model_records_its_parser(train):
+    train("rgat-bert1")
+    assert json.loads(Path("model/model.json").read_text())["architecture"]["parser"] == "file"
+    with pytest.raises(InputError, match="train with --parser en_core_web_sm"):
+        load("model").predict("tea great", "tea")
+    missing = train("rgat-bert1", "--parser", "xx_absent", "--out", "other", fails=True)
+    assert "python -m spacy download xx_absent" in missing.err
+
+
+def test_spacy_parses_new_text(train):
+    pytest.importorskip(DEFAULT_PARSER, reason="needs the spacy extra and en_core_web_sm")
+    train("rgat2-aabert3", "--parser", DEFAULT_PARSER)
+    classifier = load("model")
+    assert classifier.description.architecture.parser == DEFAULT_PARSER
+    tea, staff = classifier.predict("The tea is great, but the staff are rude.", ["tea", "staff"])
+    assert tea["probabilities"] != staff["probabilities"]
+
+
+def test_what_cannot_be_fine_tuned(train, encoder, tmp_path):
+    shutil.copytree(encoder, tmp_path / "pickled")
+    torch.save(load_file(encoder / "model.safetensors"), "pickled/pytorch_model.bin")
+    Path("pickled/model.safetensors").unlink()
+    for arguments, message in [
+        (["bert0-cls", "--encoder", "pickled"], "model.safetensors"),
+        (["bert0-cls", "--encoder", "./no/such/folder"], "could not load the encoder"),
+        (["bert0-cls", "--max-length", 600], "512 tokens at most"),
+        (["bert0-cls", "--vectors", "glove.txt"], "--vectors is for the LSTM models"),
+        (["cls-mlp-marker", "--task", "category"], "a category does not have"),
+    ]:
+        assert message in train(*arguments, fails=True).err
+
+
+def test_the_trainer_example(encoder, tmp_path):
+    (tmp_path / "rows.jsonl").write_text(reviews.as_jsonl(reviews.two_sided(8)))
+    files = [str(tmp_path / "rows.jsonl")] * 2
+    scores = hf_trainer.main(
+        [*files, f"--encoder={encoder}", f"--out={tmp_path}", "--format=marker"]
+    )
+    assert 0 < scores["eval_loss"] < 1

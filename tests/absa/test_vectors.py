@@ -1,0 +1,88 @@
+import bz2
+import gzip
+import lzma
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aalstm_absa import InputError
+from aalstm_absa.data.vectors import read_vectors
+from aalstm_absa.formats.words import split_words
+
+TEXT = "Tea 1 2\nat home 3 4\nat 5 6\ntea 7 8\nPie 9 10\nlast 11 12\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, needed, extra=0):
+        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
+        found = read_vectors(tmp_path / "file", needed, extra, str.lower)
+        return {word: vector.tolist() for word, vector in found.items()}
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        "6 2\n" + TEXT.replace("\n", " \n"),
+        TEXT.replace("\n", "\r\n\r\n").replace(" ", "\t").encode("utf-16"),
+        *(module.compress(TEXT.encode()) for module in (gzip, bz2, lzma)),
+    ],
+    ids=["glove", "word2vec", "windows", "gzip", "bzip2", "xz"],
+)
+def test_a_words_own_entry_wins(read, content):
+    found = read(content, {"tea", "at", "pie", "absent"})
+    assert found == {"tea": [7, 8], "at": [5, 6], "pie": [9, 10]}
+
+
+def test_extra_words_come_from_the_top(read):
+    assert read(TEXT, {"last"}, extra=2) == {"tea": [7, 8], "at": [5, 6], "last": [11, 12]}
+
+
+@given(
+    st.dictionaries(
+        st.text(st.characters(categories=["Lo", "Nd", "P", "So"]), min_size=1, max_size=5).map(
+            str.lower
+        ),
+        st.lists(st.floats(-9, 9, width=32), min_size=3, max_size=3),
+        min_size=1,
+    )
+)
+def test_any_table_comes_back(read, table):
+    text = "".join(f"{word} {' '.join(map(repr, row))}\n" for word, row in table.items())
+    assert read(text, set(table)) == table
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a 1 2\ntea 1\n", "line 2: expected a word and 2 finite numbers"),
+        ("a 1 2\ntea 1 2 3\n", "line 2: expected a word and 2 finite numbers"),
+        ("tea 1e99 2\n", "line 1: expected a word and 2 finite numbers"),
+        ("3 2\ntea 1 2\n", "is cut short"),
+        (b"1 2\ntea \0\0\x80?\0\0\0@\n", "line 2: .* binary"),
+        ("text,aspect\n", "line 1: expected a word and its vector"),
+        ("pie 1 2\n", "has a vector for none"),
+    ],
+)
+def test_broken_vectors(read, content, message):
+    with pytest.raises(InputError, match=f"file: {message}"):
+        read(content, {"tea"})
+
+
+def test_words_in_any_script():
+    assert split_words("I DON\u2019T like it's $3.50 sun-dried...") == [
+        *("i", "do", "n't", "like", "it", "'s", "$", "3.50", "sun", "-", "dried", "...")
+    ]
+    assert split_words("寿司はOK 👍🏽 खाना अच्छा") == [
+        "寿",
+        "司",
+        "は",
+        "ok",
+        "👍🏽",
+        "खाना",
+        "अच्छा",
+    ]
