@@ -11,6 +11,7 @@ SNIPPETS = [
     pytest.param(code, id=f"{page.name}-{index}")
     for page in PAGES
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if "aalstm_absa" not in code  # absa/test_manual.py runs those
 ]
 
 

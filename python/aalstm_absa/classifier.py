@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .data.example import Example, Span, Task, best_mentions, check_text, trimmed
 from .data.reading import Notes
-from .errors import InputError, quote
+from .errors import InputError, UnsuitableError, quote
 from .formats.inputs import Features, Inputs
 from .settings import Architecture, needs_span
 
@@ -52,43 +52,37 @@ class Classifier:
         examples: list[Example] = []
         for aspect in [aspects] if isinstance(aspects, str) else aspects:
             examples.append(self._example(text, aspect, [earlier.span for earlier in examples]))
-            if not self.can_take(examples[-1]):
-                model = self.description.model
-                raise InputError(
-                    f"{model} needs the aspect's position, and {quote(aspect)} is not in the text"
-                )
-        return list(self.predictions(examples))
+        rows = self.probabilities([self.features(example) for example in examples]).tolist()
+        return list(map(self._prediction, examples, rows))
 
-    def can_take(self, example: Example) -> bool:
-        return example.span is not None or not needs_span(self.description.architecture)
-
-    def predictions(
-        self, examples: Iterable[Example], notes: Notes | None = None
-    ) -> Iterator[Prediction]:
-        """One for each example, in order and in flat memory. Those it cannot take get no label."""
-        examples = iter(examples)
+    def predictions(self, examples: Iterable[Example], notes: Notes) -> Iterator[Prediction]:
+        """One for each example, in order and in flat memory. An unsuitable one has no label."""
+        examples, refusal = iter(examples), None
         while chunk := list(islice(examples, _CHUNK_ROWS)):
-            features = [
-                self.inputs.features(example) for example in chunk if self.can_take(example)
-            ]
-            rows = iter(self.probabilities(features).tolist())
-            for example in chunk:
-                row = next(rows) if self.can_take(example) else []
-                if notes and not row:
-                    notes.add("given no label, since this model needs the aspect's position")
-                yield {
-                    **({} if example.id is None else {"id": example.id}),
-                    **example.as_record(),
-                    "label": self.labels[row.index(max(row))] if row else None,
-                    "probabilities": dict(zip(self.labels, row, strict=False)),
-                }
+            features = {}
+            for index, example in enumerate(chunk):
+                try:
+                    features[index] = self.features(example, notes)
+                except UnsuitableError as error:
+                    refusal = refusal or f"given no label (the first because {error})"
+                    notes.add(refusal)
+            rows = self.probabilities(list(features.values())).tolist()
+            found = dict(zip(features, rows, strict=True))
+            for index, example in enumerate(chunk):
+                yield self._prediction(example, found.get(index, []))
+
+    def features(self, example: Example, notes: Notes | None = None) -> Features:
+        if example.span is None and needs_span(self.description.architecture):
+            needs = f"{self.description.model} needs the aspect's position"
+            raise UnsuitableError(f"{needs}, and {quote(example.aspect)} is not in the text")
+        return self.inputs.features(example, notes)
 
     @torch.no_grad()
     def probabilities(self, features: Sequence[Features]) -> Tensor:
         """(examples, classes), on the CPU."""
         self.network.eval()
         device = next(self.network.parameters()).device
-        lengths = [len(feature["input_ids"]) for feature in features]
+        lengths = [max(map(len, feature.values())) for feature in features]
         waiting = sorted(range(len(features)), key=lengths.__getitem__, reverse=True)
         result, start = torch.empty(len(features), len(self.labels)), 0
         while start < len(waiting):
@@ -97,7 +91,17 @@ class Classifier:
             scores = self.network({key: value.to(device) for key, value in batch.items()})
             result[rows] = scores.float().softmax(1).cpu()
             start += len(rows)
+        if not result.isfinite().all():
+            raise InputError("the model's scores are not finite: it has diverged, or is damaged")
         return result
+
+    def _prediction(self, example: Example, shares: list[float]) -> Prediction:
+        return {
+            **({} if example.id is None else {"id": example.id}),
+            **example.as_record(),
+            "label": self.labels[shares.index(max(shares))] if shares else None,
+            "probabilities": dict(zip(self.labels, shares, strict=False)),
+        }
 
     def _example(self, text: str, aspect: str | Span, taken: list[Span | None]) -> Example:
         is_term = self.description.task == "term"

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file, text or setting that cannot be used. The message names the cause."""
 
 
+class UnsuitableError(InputError):
+    """One example that a model cannot take, although it may take the file's others."""
+
+
 def quote(value: object, longest: int = 60) -> str:
     """A user's value as it should stand in a message: short, with control characters escaped."""
     text = repr(value)

@@ -1,7 +1,7 @@
 """Scores, in percent."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn import metrics
 from .classifier import Classifier
 from .data.files import Dataset
 from .errors import InputError, quote, quote_all
+from .formats.inputs import Features
 from .settings import Architecture, needs_span
 
 Scores = dict[str, Any]
@@ -29,13 +30,23 @@ def usable(data: Dataset, architecture: Architecture) -> Dataset:
     return replace(data, examples=examples)
 
 
-def label_ids(data: Dataset, labels: Sequence[str]) -> list[int]:
-    ids = {label: index for index, label in enumerate(labels)}
+@dataclass(frozen=True)
+class Encoded:
+    features: list[Features]
+    labels: list[int]
+
+
+def encoded(classifier: Classifier, data: Dataset) -> Encoded:
+    ids = {label: index for index, label in enumerate(classifier.labels)}
     for example in data.examples:
         if example.label not in ids:
-            cause = f"has the label {quote(example.label)}, and the model's are {quote_all(labels)}"
+            cause = f"has the label {quote(example.label)}, and the model's are {quote_all(ids)}"
             raise InputError(f"{data.path}: {cause}")
-    return [ids[example.label or ""] for example in data.examples]
+    try:
+        features = [classifier.features(example, data.notes) for example in data.examples]
+    except InputError as error:
+        raise InputError(f"{data.path}: {error}") from None
+    return Encoded(features, [ids[example.label or ""] for example in data.examples])
 
 
 def headline(truth: Sequence[int], predicted: Sequence[int]) -> dict[str, float]:
@@ -49,8 +60,9 @@ def headline(truth: Sequence[int], predicted: Sequence[int]) -> dict[str, float]
 
 def evaluate(classifier: Classifier, data: Dataset) -> Scores:
     labels, classes = classifier.labels, range(len(classifier.labels))
-    truth = np.array(label_ids(data, labels))
-    predicted = np.array([labels.index(p["label"]) for p in classifier.predictions(data.examples)])
+    examples = encoded(classifier, data)
+    truth = np.array(examples.labels)
+    predicted = classifier.probabilities(examples.features).argmax(1).numpy()
     *shares, support = metrics.precision_recall_fscore_support(
         truth, predicted, labels=classes, zero_division=0
     )

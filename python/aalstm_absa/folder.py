@@ -1,6 +1,5 @@
 """A model on disk: safetensors and JSON, with a format version."""
 
-import shutil
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -16,7 +15,7 @@ from .formats.transformer import ENCODER_FOLDER, RELATIONS_FILE
 from .formats.words import VOCABULARY_FILE
 from .models import with_words
 from .settings import Recurrent
-from .storage import move, read_json, write_json
+from .storage import drafts, move, read_json, write_json
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "model.json"
@@ -51,7 +50,7 @@ def load(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Cla
         raise
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS_FILE}: cannot be read ({error})") from None
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{folder}: its files do not describe one model ({cause})") from None
     return Classifier(description, inputs, network.to(place).eval())
@@ -71,22 +70,19 @@ def read_description(folder: Path) -> Description:
 
 def save(classifier: Classifier, folder: Path) -> None:
     """Whatever stops this, the folder never holds a description beside another model's files."""
-    draft = folder / ".draft"
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    classifier.inputs.save(draft)
-    if not isinstance(classifier.description.architecture, Recurrent):
-        from .models import with_encoder
+    with drafts(folder / ".draft") as draft:
+        classifier.inputs.save(draft)
+        if not isinstance(classifier.description.architecture, Recurrent):
+            from .models import with_encoder
 
-        with_encoder.save_configuration(classifier.network, draft)
-    save_model(classifier.network, str(draft / WEIGHTS_FILE))
+            with_encoder.save_configuration(classifier.network, draft)
+        save_model(classifier.network, str(draft / WEIGHTS_FILE))
 
-    (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
-    for file in [path for path in draft.rglob("*") if path.is_file()]:
-        destination = folder / file.relative_to(draft)
-        destination.parent.mkdir(exist_ok=True)
-        move(file, destination)
-    shutil.rmtree(draft)
+        (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
+        for file in [path for path in draft.rglob("*") if path.is_file()]:
+            destination = folder / file.relative_to(draft)
+            destination.parent.mkdir(exist_ok=True)
+            move(file, destination)
     write_json(folder / DESCRIPTION_FILE, classifier.description)
 
 

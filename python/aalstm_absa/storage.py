@@ -1,12 +1,14 @@
 """Checked reading, and atomic writing, of the files that the package keeps."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError
 
 from .errors import InputError, quote
 
@@ -32,16 +34,28 @@ def write_json(path: Path, value: object) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to. It becomes `path` whole, or not at all."""
-    draft = path.with_name(f".{path.name}.draft")
+    with drafts(path.with_name(f".{path.name}.draft")) as folder:
+        yield folder / path.name
+        move(folder / path.name, path)
+
+
+@contextmanager
+def drafts(folder: Path) -> Iterator[Path]:
+    """An empty folder, so that whatever a killed writer left there goes with the next write."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
     try:
-        yield draft
-        move(draft, path)
+        yield folder
+    except SafetensorError as error:
+        raise InputError(f"{folder.parent}: could not be written ({error})") from None
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def move(source: Path, destination: Path) -> None:
+def move(draft: Path, destination: Path) -> None:
     """Renames a file once its bytes are on the disk."""
-    with source.open("r+b") as file:
+    with draft.open("r+b") as file:
         os.fsync(file.fileno())
-    source.replace(destination)
+    with suppress(OSError):  # safetensors makes its files private, whatever the umask
+        draft.chmod(draft.parent.stat().st_mode & 0o666)
+    draft.replace(destination)

@@ -9,6 +9,7 @@ import torch
 
 from aalstm_absa import InputError, load
 from aalstm_absa.data.example import Example
+from aalstm_absa.data.reading import Notes
 
 from .. import native
 
@@ -51,15 +52,25 @@ def test_a_file_keeps_its_rows_and_their_order(train, aalstm, tmp_path):
     result = aalstm("predict", "model", "new.csv", "--json")
     assert [row["id"] for row in result.records] == [str(n) for n in range(600)]
     assert [row["id"] for row in result.records if row["label"] is None] == ["3"]
-    assert "given no label, since this model needs the aspect's position: 1" in result.err
+    assert "given no label (the first because ram needs the aspect's position" in result.err
     (alone,) = load("model").predict(result.records[599]["text"], "tea")
     assert result.records[599]["probabilities"] == pytest.approx(alone["probabilities"], abs=1e-6)
+
+
+def test_a_long_text_is_cut_around_its_aspect(train, aalstm, tmp_path):
+    train("--model", "ram")
+    texts = [f"{'and ' * count}tea great{' then' * count}" for count in (1000, 4000)]
+    (tmp_path / "long.csv").write_text("text,aspect\n" + "".join(f"{t},tea\n" for t in texts))
+    result = aalstm("predict", "model", "long.csv", "--json")
+    shorter, longer = (row["probabilities"] for row in result.records)
+    assert shorter == longer
+    assert "cut to the 2,000 words around the aspect: 2" in result.err
 
 
 def test_prediction_streams(train):
     train()
     endless = itertools.repeat(Example("tea great", "tea", (0, 3)))
-    assert next(load("model").predictions(endless))["aspect"] == "tea"
+    assert next(load("model").predictions(endless, Notes()))["aspect"] == "tea"
 
 
 def test_users_text_stays_text(train, aalstm, tmp_path):

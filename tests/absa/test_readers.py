@@ -70,10 +70,11 @@ def test_a_file_reads_the_same_however_it_was_saved(parse, writer):
         '{"meta": {}, "Text": "Good tea", "ASPECT": "tea", "Label": "POSITIVE", "start": NaN}',
         '<Sentences><SENTENCE><Text>Good tea</Text><ASPECTTERM Term="tea" Polarity="Positive"/>'
         "</SENTENCE></Sentences>",
+        "text,aspect,label,from\nGood tea,tea,positive,a friend\n",
         "Good $t$\ntea\nPOSITIVE",
         "Good $T$\ntea\n+1.0",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_other_spellings(parse, text):
     assert parse(text).examples == [Example("Good tea", "tea", (5, 8), "positive")]
@@ -180,6 +181,11 @@ def test_opinions_of_2016(parse):
     assert categories[4:] == [Example("tea, pie", "SERVICE#GENERAL", None, "neutral")]
 
 
+def test_accents_match_however_they_are_encoded(parse):
+    (example,) = parse("text,aspect,label\nBon the\u0301,th\u00e9,bien").examples
+    assert example.span == (4, 8)
+
+
 def test_several_marks_in_a_line(parse):
     (filled,) = parse("$T$ -LRB- $T$ -RRB-\ntea\n0").examples
     assert filled == Example("tea ( tea )", "tea", (0, 3), "neutral")
@@ -188,8 +194,21 @@ def test_several_marks_in_a_line(parse):
 
 
 def test_quotes_in_an_unquoted_tsv(parse):
-    (example,) = parse('text\taspect\tlabel\n"Good" tea\ttea\tyes\n').examples
-    assert example.text == '"Good" tea'
+    texts = ['"Good" tea', '"Good tea, he said', "Cold tea", 'A tea cup of 8"']
+    rows = "".join(f"{text}\ttea\tyes\n" for text in texts)
+    assert [example.text for example in parse("text\taspect\tlabel\n" + rows).examples] == texts
+
+
+def test_a_stray_value_does_not_become_a_class(parse):
+    export = '\ufeff"text","aspect","label"\ntea,tea,yes\npie,pie,NA\n'
+    assert [example.label for example in parse(export * 2).examples] == ["yes", "yes"]
+
+
+def test_offsets_that_counted_crlf(parse):
+    (example,) = parse(
+        'text,aspect,start,label\n"a\r\nb\r\nc\r\nd\r\ntea, tea",tea,12,yes'
+    ).examples
+    assert example.span == (8, 11)
 
 
 def test_named_columns_and_encodings(aalstm, tmp_path):
@@ -228,7 +247,8 @@ BROKEN = {
     "line 1: 'aspect' holds \\['a'\\]": '{"text": "a", "aspect": ["a"], "label": 1}',
     "line 1: the text holds half of a surrogate": '{"text": "\\ud83d", "aspect": "a", "label": 1}',
     "line 5: broken XML: mismatched tag": "\n\n<sentences>\n<sentence>\n</sentences>",
-    "line 1: XML that declares entities": f"<!DOCTYPE s [{_ENTITIES}]><sentences>&e12;</sentences>",
+    "line 2: XML with a DTD": '\n<!DOCTYPE s [<!ATTLIST text note CDATA "long">]><sentences/>',
+    "line 1: XML with a DTD": f"<!DOCTYPE s [{_ENTITIES}]><sentences>&e12;</sentences>",
     "has no aspect term; try --task category": "<sentence><aspectCategory/></sentence>",
     "line 2: the text has 100,001 characters": _HEADER + "x" * (LONGEST_TEXT + 1) + ",x,y",
     "line 1: the text is over the limit": "$T$" * 9000 + "\n" + "x" * 9000 + "\n1",

@@ -52,6 +52,17 @@ def test_a_table_resumes_and_reports(aalstm, files, tmp_path, monkeypatch):
     assert "| 0 | not run" in aalstm(*command, *row, "--epochs", 2, "--report-only").out
 
 
+def test_a_kept_model_serves_another_table_and_stays(aalstm, files, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "fetch", lambda *_: tmp_path / "test.csv")
+    options = "--vectors", "vectors.txt", "--epochs", 1, "--seeds", 1, "--dataset", "laptops"
+    aalstm("reproduce", "table3", *options, "--model", "atae", "--keep-models")
+    (scores,) = tmp_path.rglob("laptops.json")
+    scores.unlink()
+    assert "epoch 1" not in aalstm("reproduce", "table2-lstm", *options, "--model", "atae").err
+    assert scores.exists()
+    assert (scores.parent / "model/model.json").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -124,6 +124,11 @@ def test_another_runs_checkpoint_is_not_resumed(train, stopped, tmp_path):
     assert "other settings or data" in train(fails=True).err
 
 
+def test_the_weights_are_as_readable_as_the_rest(train, tmp_path):
+    train()
+    assert len({path.stat().st_mode for path in (tmp_path / "model").glob("[mv]*")}) == 1
+
+
 def test_two_runs_cannot_share_a_folder(train, tmp_path):
     with FileLock(tmp_path / "model/.lock"):
         assert "another run is training there" in train(fails=True).err

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from aalstm_absa import InputError, load
 from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.data.reading import Notes, ReadOptions
 from aalstm_absa.settings import DEFAULT_PARSER, RECIPES, Transformer
 from examples import hf_trainer
 
@@ -105,7 +105,7 @@ def test_encoders_without_segments(train, from_hub, tmp_path, kind, name):
     tokenizer.save_pretrained(kind)
     assert "needs segments" in train("aabert2-pool", "--encoder", kind, fails=True).err
     train("rgat-aabert3", "--encoder", kind, "--format", "marker")
-    assert len(list(load("model").predictions(examples()))) == 16
+    assert len(list(load("model").predictions(examples(), Notes()))) == 16
 
 
 def test_the_relational_heads_are_trained(train):

@@ -31,8 +31,8 @@ def evaluate(
     keep_conflict = CONFLICT in classifier.labels
     options = shared.read_options(description.task, encoding, *names, keep_conflict=keep_conflict)
     data = evaluation.usable(read(file, options), description.architecture)
-    terminal.say_notes(file, data.notes)
     scores = evaluation.evaluate(classifier, data)
+    terminal.say_notes(file, data.notes)
     if json:
         print(terminal.json_line(scores))
         return

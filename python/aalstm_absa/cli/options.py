@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -24,7 +24,7 @@ def _column(role: str) -> Any:
 ModelFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `train` wrote.")]
 TaskOption = Annotated[Task, Option(help="Aspects are terms in the text, or categories.")]
 AsJson = Annotated[bool, Option("--json", help="Write JSON.")]
-Device = Annotated[str, Option(help="cpu or cuda. auto takes a GPU if there is one.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU if there is one.")]
 
 TextColumn = Annotated[str | None, _column("text")]
 AspectColumn = Annotated[str | None, _column("aspect")]

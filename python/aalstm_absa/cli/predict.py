@@ -35,6 +35,8 @@ def predict(
         raise InputError("give either a FILE, or --text with at least one --aspect")
     if out and out.exists():
         raise InputError(f"{out}: already exists; choose another --out")
+    if out and not out.parent.is_dir():
+        raise InputError(f"{out.parent}: is not a folder")
 
     from ..data.files import stream
     from ..data.reading import Notes

@@ -1,6 +1,6 @@
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -51,7 +51,7 @@ def train(
     weight_decay: Annotated[float | None, Option(min=0, callback=shared.finite)] = None,
     schedule: shared.ScheduleOption = None,
     precision: shared.PrecisionOption = None,
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option()] = "auto",
+    device: shared.Device = "auto",
     backend: Annotated[Backend, Option(help="The AALSTM layer's.")] = "auto",
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the model in --out, once the new one is ready.")

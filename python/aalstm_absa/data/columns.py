@@ -20,8 +20,8 @@ _USUAL: dict[Role, list[str]] = {
 _CATEGORY = ["category", "aspect_category"]
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s_.\-\ufeff]+", "", name).lower()
+def key_of(name: str) -> str:
+    return re.sub(r'[\s_.\-\ufeff"]+', "", name).lower()
 
 
 def candidates(names: Sequence[str], role: Role, options: ReadOptions) -> list[int]:
@@ -33,9 +33,9 @@ def candidates(names: Sequence[str], role: Role, options: ReadOptions) -> list[i
         usual = [options.columns[role]]
     elif role == "aspect" and options.task == "category":
         usual = _CATEGORY + usual
-    keys = [_key(name) for name in names]
-    taken = {_key(name) for other, name in options.columns.items() if other != role}
-    wanted = [key for key in map(_key, usual) if role in options.columns or key not in taken]
+    keys = [key_of(name) for name in names]
+    taken = {key_of(name) for other, name in options.columns.items() if other != role}
+    wanted = [key for key in map(key_of, usual) if role in options.columns or key not in taken]
     return [i for name in wanted for i, key in enumerate(keys) if key == name]
 
 
@@ -43,7 +43,7 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
     options, chosen = reading.options, {}
     for role in _USUAL:
         found = candidates(names, role, options)
-        if len(found) > 1 and _key(names[found[0]]) == _key(names[found[1]]):
+        if len(found) > 1 and key_of(names[found[0]]) == key_of(names[found[1]]):
             raise LineError(line, f"two columns are named {quote(names[found[0]])}")
         if len(found) > 1:
             others = quote_all(names[index] for index in found[1:])
@@ -53,11 +53,14 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
         elif role in options.columns:
             cause = f"no column is named {quote(options.columns[role])}"
             raise LineError(line, f"{cause}; there are {quote_all(names)}")
+    is_from = "start" in chosen and key_of(names[chosen["start"]]) == "from"
+    if is_from and "end" not in chosen and "start" not in options.columns:
+        del chosen["start"]  # a "from" without a "to" is where the review came from
     needed: list[Role] = ["text", "aspect", "label"] if options.labelled else ["text", "aspect"]
     for role in needed:
         if role not in chosen and not (role == "aspect" and {"start", "end"} <= set(chosen)):
             advice = f"name it with --{role}-column"
-            if role == "aspect" and set(map(_key, names)) & set(map(_key, _CATEGORY)):
+            if role == "aspect" and set(map(key_of, names)) & set(map(key_of, _CATEGORY)):
                 advice += ", or use --task category"
             raise LineError(line, f"found no {role} column among {quote_all(names)}; {advice}")
     return chosen

@@ -1,6 +1,7 @@
 """The one example type, and how its aspect is found in its text."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ Span = tuple[int, int]  # character offsets, the end exclusive
 Task = Literal["term", "category"]
 
 LONGEST_TEXT = 100_000  # characters
+LONGEST_NAME = 1_000  # of an aspect or a label
 
 
 @dataclass(frozen=True)
@@ -38,23 +40,22 @@ class Example:
 def check_text(text: str, name: str) -> None:
     if not isinstance(text, str):
         raise InputError(f"the {name} is a {type(text).__name__}, expected a string")
-    if len(text) > LONGEST_TEXT:
-        raise InputError(f"the {name} has {len(text):,} characters; the limit is {LONGEST_TEXT:,}")
+    if len(text) > (limit := LONGEST_TEXT if name == "text" else LONGEST_NAME):
+        raise InputError(f"the {name} has {len(text):,} characters; the limit is {limit:,}")
     if not text.strip():
         raise InputError(f"the {name} is empty")
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"the {name} holds half of a surrogate pair, which is not a character")
 
 
-def mentions(text: str, aspect: str) -> list[Span]:
-    """Where the text has the aspect, whatever its case and spacing."""
-    pattern = r"\s+".join(map(re.escape, aspect.split()))
-    return [match.span() for match in re.finditer(pattern, text, re.IGNORECASE)]
-
-
 def best_mentions(text: str, aspect: str) -> list[Span]:
-    """The mentions that are whole words if there are any, so that "tea" is not found in "steak"."""
-    spans = mentions(text, aspect)
+    """Where the text has the aspect, whatever its case, its spacing and how accents are encoded.
+
+    Whole words are preferred, so that "tea" is not found in "steak".
+    """
+    forms = [aspect, unicodedata.normalize("NFC", aspect), unicodedata.normalize("NFD", aspect)]
+    patterns = (r"\s+".join(map(re.escape, form.split())) for form in dict.fromkeys(forms))
+    spans = [match.span() for match in re.finditer("|".join(patterns), text, re.IGNORECASE)]
     whole = [
         (start, end)
         for start, end in spans

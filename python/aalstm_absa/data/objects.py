@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from ..errors import quote
-from . import columns, json_values, parsed
+from . import columns, json_values
 from .example import Example
 from .reading import Reading, Role
 from .source import Line, LineError
@@ -19,7 +19,9 @@ def read_json(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, E
     lines = _starts_json_lines(first[1])
     for line, value in json_values.line_values(stream) if lines else json_values.members(stream):
         record = _object(line, value)
-        if "aspect_sentiment" in record:
+        if "predicted_heads" in record:
+            from . import parsed  # pydantic would double the time to start
+
             yield from ((line, example) for example in parsed.examples(line, record, reading))
         elif "term_list" in record:  # ARTS with opinions: a sentence, and each of its aspects
             for term in _object(line, record["term_list"]).values():

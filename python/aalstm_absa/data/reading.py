@@ -1,18 +1,21 @@
 """What all readers share: the options, the tally of changes, and the checks on each example."""
 
+import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..errors import InputError
+from ..errors import InputError, quote
 from .example import Example, Span, Task, best_mentions, check_text, spells, trimmed
 from .source import LineError
 
 Role = Literal["text", "aspect", "label", "start", "end", "id"]
 
 CONFLICT = "conflict"
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")  # not "none", which some sets use as a label
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,9 @@ class Reading:
             return None
         if given:
             self.notes.add("repaired, offsets moved to the aspect's nearest mention", line)
-            return min(found, key=lambda span: abs(span[0] - given[0]))
+            # They may have counted each line break as CR and LF.
+            start = given[0] - text.replace("\n", "\r\n").count("\n", 0, max(given[0], 0))
+            return min(found, key=lambda span: abs(span[0] - start))
         if len(found) > 1:
             self.notes.add("no offsets, so the first of several mentions was taken", line)
         return found[0]
@@ -85,20 +90,24 @@ class Reading:
 
 def _label_name(label: str) -> str:
     """Lower case, and with a whole number as it was before a spreadsheet made it "1.0"."""
-    label = " ".join(label.lower().split())
+    label = " ".join(unicodedata.normalize("NFKC", label).lower().split())
     number = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", label.replace("\N{MINUS SIGN}", "-"))
-    return number[1] if number else label
+    return number[1] if number else "" if label in _MISSING else label
 
 
 def offsets(line: int, start: str, end: str, aspect: str) -> Span | None:
     """Offsets as a file spells them. A start alone is enough."""
     numbers = []
     for name, value in (("start", start.strip()), ("end", end.strip())):
-        if value.lower() in ("", "na", "n/a", "nan", "null", "none"):
+        if value.lower() in (*_MISSING, "none"):
             break
-        if not (number := re.fullmatch(r"(-?\d{1,9})(?:[.,]0{1,2})?", value)):
-            raise LineError(line, f"the {name} offset is {value[:40]!r}, expected a whole number")
-        numbers.append(int(number[1]))
+        try:
+            number = float(re.sub(",(0{1,2})$", "", value))  # not "1,000"
+        except ValueError:
+            number = math.nan
+        if not number.is_integer():
+            raise LineError(line, f"the {name} offset is {quote(value)}, expected a whole number")
+        numbers.append(int(number))
     if not numbers:
         return None
     return numbers[0], numbers[1] if len(numbers) == 2 else numbers[0] + len(aspect)

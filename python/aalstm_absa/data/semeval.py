@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 from xml.sax import SAXParseException
 from xml.sax.handler import ContentHandler
 from xml.sax.xmlreader import AttributesImpl
@@ -20,6 +21,13 @@ _ASPECTS = {
     "category": {"aspectcategory": "category", "opinion": "category"},
 }
 _FEED = 1 << 14  # characters at a time, which is how closely a sentence's size is watched
+
+
+class _Parser(DefusedExpatParser):
+    def defused_start_doctype_decl(self, name: str, sysid: Any, pubid: Any, subset: bool) -> None:
+        """Default attributes multiply as entities do, so only a bare DOCTYPE is let through."""
+        if subset or sysid:
+            super().defused_start_doctype_decl(name, sysid, pubid, subset)
 
 
 class _Sentences(ContentHandler):
@@ -89,7 +97,7 @@ class _Sentences(ContentHandler):
 
 
 def read_xml(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
-    parser = DefusedExpatParser()
+    parser = _Parser(forbid_dtd=True)
     handler = _Sentences(parser, reading)
     parser.setContentHandler(handler)
     unfinished = yielded = 0  # characters since a sentence last ended; examples so far
@@ -111,9 +119,7 @@ def read_xml(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Ex
         line = (error.getLineNumber() or 1) + handler.lines_before
         raise LineError(line, f"broken XML: {error.getMessage()}") from None
     except DefusedXmlException:
-        raise LineError(
-            number, "XML that declares entities or refers to files is refused"
-        ) from None
+        raise LineError(number, "XML with a DTD, which can declare entities, is refused") from None
     yield from handler.ready
     if not handler.sentences:
         raise InputError("is XML, but has no <sentence> as SemEval's files do")

@@ -110,6 +110,6 @@ def _encoding(start: bytes, named: str | None) -> str:
     encoding = named or (declared[1].decode() if declared else "utf-8")
     try:
         "a".encode(encoding)
-    except LookupError:
+    except (LookupError, UnicodeError):
         raise InputError(f"{quote(encoding)} is not a known text encoding") from None
     return encoding

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from . import columns
 from .example import Example
-from .reading import Reading, ReadOptions, Role
+from .reading import Notes, Reading, ReadOptions, Role
 from .source import LONGEST_RECORD, Line, LineError, too_long, whole_lines
 
 DELIMITERS = "\t,;|"
@@ -26,15 +26,16 @@ def header_match(line: str, options: ReadOptions) -> tuple[int, str]:
 def read_table(
     stream: Iterator[Line], reading: Reading, delimiter: str
 ) -> Iterator[tuple[int, Example]]:
-    rows = _rows(whole_lines(stream), delimiter)
+    rows = _rows(whole_lines(stream), delimiter, reading.notes)
     line, header = next(rows)
     while not header[-1].strip():  # a spreadsheet's unused columns
         header.pop()
     chosen = columns.choose(line, [name.strip() for name in header], reading)
+    header_keys = list(map(columns.key_of, header))
     for line, cells in rows:
         if not any(cell.strip() for cell in cells):
             continue
-        if cells[: len(header)] == header:
+        if list(map(columns.key_of, cells[: len(header)])) == header_keys:
             reading.notes.add("dropped, repeated header", line)
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
@@ -44,15 +45,14 @@ def read_table(
         yield line, columns.example_from(line, {role: cells[i] for role, i in chosen.items()})
 
 
-def _rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: Iterator[Line], delimiter: str, notes: Notes) -> Iterator[tuple[int, list[str]]]:
     """Each row with the line that it begins on."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD + 1))
-    spaced = None  # whether a space follows each delimiter, as when typed by hand
+    spaced, tabs = None, 0
     for number, line in lines:
-        if spaced is None:
-            spaced = line.count(delimiter + " ") == line.count(delimiter)
-        # Many TSV files quote nothing, so there a quote may be the text's own.
-        if delimiter == "\t" and not _quoted_properly(line):
+        if spaced is None:  # the header. Typed by hand, it has a space after each delimiter.
+            spaced, tabs = line.count(delimiter + " ") == line.count(delimiter), line.count("\t")
+        if delimiter == "\t" and _quotes_are_text(line, tabs):
             yield number, line.rstrip("\n").split("\t")
             continue
         record = _record(number, line, lines)
@@ -63,6 +63,8 @@ def _rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str
         except csv.Error as error:
             cause = f"a quoted cell is not closed where it should be ({error})"
             raise LineError(number, f'{cause}; a quote inside a cell is written ""') from None
+        if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+            notes.add("one quoted cell holds tabs and lines, which may be rows", number)
         yield number, cells
 
 
@@ -77,9 +79,14 @@ def _record(number: int, first: str, lines: Iterator[Line]) -> Iterator[str]:
         yield line
 
 
-def _quoted_properly(line: str) -> bool:
+def _quotes_are_text(line: str, header_tabs: int) -> bool:
+    """Many TSV files quote nothing, so there a cell's first quote may be the text's own."""
     try:
         next(csv.reader([line], delimiter="\t", strict=True))
     except csv.Error as error:
-        return "end of data" in str(error)  # a cell that goes on in the next line
-    return True
+        if "end of data" not in str(error):
+            return True
+        # The cell goes on in the next line, unless it would swallow the rest of a complete row.
+        open_cell = next(csv.reader([line], delimiter="\t"))[-1]
+        return "\t" in open_cell and line.count("\t") == header_tabs
+    return False

@@ -8,17 +8,25 @@ import torch
 from torch import Tensor
 
 from ..data.example import Example
+from ..data.reading import Notes
 
 Features = dict[str, list[int]]  # one example's; "input_ids" has an entry for each token
 Batch = dict[str, Tensor]
 
 
 class Inputs(Protocol):
-    def features(self, example: Example) -> Features: ...
+    def features(self, example: Example, notes: Notes | None = None) -> Features:
+        """Counts, in `notes`, a text that had to be cut."""
 
     def collate(self, features: Sequence[Features]) -> Batch: ...
 
     def save(self, folder: Path) -> None: ...
+
+
+def window(length: int, first: int, end: int, room: int) -> slice:
+    """At most `room` of `length` tokens, centred as far as possible on those in [first, end)."""
+    start = max(0, min(first - (room - (end - first)) // 2, length - room))
+    return slice(start, start + room)
 
 
 def pad(features: Sequence[Mapping[str, list[int]]], key: str, value: int = 0) -> Tensor:

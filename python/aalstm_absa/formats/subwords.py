@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, get_args
 import torch
 
 from ..data.example import Span, best_mentions, check_text, spells, trimmed
-from ..errors import InputError, quote
+from ..data.reading import Notes
+from ..errors import InputError, UnsuitableError, quote
 from ..settings import Format, Pooling, marks_span
-from .inputs import Batch, Features, pad
+from .inputs import Batch, Features, pad, window
 
 Tokenizer = Any  # transformers has no stable name for a fast tokenizer's type
 
@@ -107,13 +108,17 @@ class Layout:
         if format in _SEPARATED and self.separator is None:
             raise InputError(f"the format {format!r} needs a separator, which this tokenizer lacks")
 
-    def tokens(self, text: str, aspect: str, span: Span | None) -> list[Token]:
+    def tokens(
+        self, text: str, aspect: str, span: Span | None, notes: Notes | None = None
+    ) -> list[Token]:
         sentence = self._split(text)
         inside = [i for i, token in enumerate(sentence) if span and token.overlaps(span)]
         if not inside and marks_span(self.format, self.pooling):
             needs = "the format 'marker'" if self.format == "marker" else "pooling 'aspect'"
             cause = f"{needs} needs the aspect's span in the text, and {quote(aspect)} has none"
-            raise InputError(f"{cause}; for a category, use 'aabert2', 'companion' or 'prompt'")
+            raise UnsuitableError(
+                f"{cause}; for a category, use 'aabert2', 'companion' or 'prompt'"
+            )
         first, end = (inside[0], inside[-1] + 1) if inside else (0, 0)
         if self.format == "marker":
             opener, closer = map(Token, self.markers)
@@ -123,9 +128,12 @@ class Layout:
         ending = self._ending(aspect)
         room = self.max_length - len(self.opening) - len(ending)
         if room < max(1, end - first):
-            raise InputError(f"the aspect {quote(aspect)} does not fit in {self.max_length} tokens")
-        start = max(0, min(first - (room - (end - first)) // 2, len(sentence) - room))
-        return self.opening + sentence[start : start + room] + ending
+            raise UnsuitableError(
+                f"the aspect {quote(aspect)} does not fit in {self.max_length} tokens"
+            )
+        if notes and len(sentence) > room:
+            notes.add(f"cut to the {self.max_length} tokens around the aspect")
+        return self.opening + sentence[window(len(sentence), first, end, room)] + ending
 
     def features(self, tokens: list[Token], span: Span | None) -> Features:
         features = {"input_ids": [token.id for token in tokens]}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data.example import Example, Parse
+from ..data.reading import Notes
 from ..errors import InputError
 from ..settings import DEFAULT_PARSER, PARSES_IN_FILE, Transformer
 from .inputs import Batch, Features, pad
@@ -24,8 +25,8 @@ class SubwordInputs:
         format, pooling = architecture.format, architecture.pooling
         self.layout = Layout(tokenizer, format, pooling, architecture.max_length)
 
-    def features(self, example: Example) -> Features:
-        tokens = self.layout.tokens(example.text, example.aspect, example.span)
+    def features(self, example: Example, notes: Notes | None = None) -> Features:
+        tokens = self.layout.tokens(example.text, example.aspect, example.span, notes)
         return self._features(example, tokens)
 
     def collate(self, features: Sequence[Features]) -> Batch:

@@ -10,11 +10,13 @@ from pathlib import Path
 import regex
 
 from ..data.example import Example
-from ..errors import InputError, quote, quote_all
-from .inputs import Batch, Features, pad
+from ..data.reading import Notes
+from ..errors import UnsuitableError, quote, quote_all
+from .inputs import Batch, Features, pad, window
 
 VOCABULARY_FILE = "vocabulary.json"
 PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
+MOST_WORDS = 2000  # since a batch is padded to its longest text
 
 # Scripts written without spaces, where each character stands for a word.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -55,12 +57,16 @@ class WordInputs:
     def _ids(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.words, FIRST_WORD)}
 
-    def features(self, example: Example) -> Features:
+    def features(self, example: Example, notes: Notes | None = None) -> Features:
         before, inside, after = words_of(example)
+        words, first = before + inside + after, len(before) if inside else 0
+        kept = window(len(words), first, first + len(inside), MOST_WORDS)
+        if notes and len(words) > MOST_WORDS:
+            notes.add(f"cut to the {MOST_WORDS:,} words around the aspect")
         return {
-            "input_ids": self._word_ids(before + inside + after),
+            "input_ids": self._word_ids(words[kept]),
             "aspect_ids": self._aspect_ids(example.aspect),
-            "aspect_words": [len(before), len(before) + len(inside)],
+            "aspect_words": [first - kept.start, first - kept.start + len(inside)],
         }
 
     def collate(self, features: Sequence[Features]) -> Batch:
@@ -77,5 +83,5 @@ class WordInputs:
             return self._word_ids(split_words(aspect))
         if normalise(aspect) not in self.categories:
             known = quote_all(self.categories)
-            raise InputError(f"the model has no category {quote(aspect)}; it knows {known}")
+            raise UnsuitableError(f"the model has no category {quote(aspect)}; it knows {known}")
         return [self.categories.index(normalise(aspect))]

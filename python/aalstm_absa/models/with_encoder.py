@@ -49,7 +49,7 @@ def create(
         options = {"use_safetensors": True, "dtype": torch.float32, "output_loading_info": True}
         encoder, found = AutoModel.from_pretrained(name, **options, **_NO_CODE)
         if len(tokenizer) > encoder.get_input_embeddings().num_embeddings:
-            encoder.resize_token_embeddings(len(tokenizer))
+            encoder.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     _check_encoder(architecture, encoder, found["missing_keys"])
     return architecture, inputs, _network(architecture, encoder, inputs, classes)
 
@@ -58,7 +58,7 @@ def restore(
     architecture: Transformer, classes: int, folder: Path
 ) -> tuple[SubwordInputs, nn.Module]:
     place, options = folder / ENCODER_FOLDER, {"local_files_only": True, **_NO_CODE}
-    for file in ("config.json", "tokenizer.json"):  # without the second, an empty one is made
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):  # or it would guess
         if not (place / file).is_file():
             raise InputError(f"{place / file}: is missing")
     with _loading(str(place)):

@@ -1,6 +1,7 @@
 """Trains what a table lacks. A run's scores are kept by its settings, so tables share runs."""
 
 import hashlib
+import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -65,6 +66,8 @@ def results(row: Row, plan: Plan) -> list[dict[str, Any]]:
 
 def run_missing(rows: list[Row], plan: Plan) -> None:
     """A seed of every row before the next, so that a run cut short still fills the table."""
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        raise InputError("reproduce is one process; to use more, give each its own --model")
     for seed in plan.seeds_of(rows[0]):
         by_run: dict[Path, list[Row]] = {}
         for row in rows:
@@ -90,7 +93,8 @@ def _run(rows: list[Row], seed: int, plan: Plan) -> None:
         usable(read(path(TEST_FILES[row.tested_on]), reading), recipe.architecture) for row in rows
     ]
     terminal.say(f"== {first.model} on {first.dataset}, seed {seed}")
-    if not (out / DESCRIPTION_FILE).exists():
+    was_kept = (out / DESCRIPTION_FILE).exists()  # by a table that shares this run
+    if not was_kept:
         parts = path(files.train), path(files.dev) if files.dev else None, path(files.test)
         vectors = None if first.encoder else plan.vectors
         train(Job(first.model, recipe, out, *parts, reading, vectors, device=plan.device))
@@ -99,5 +103,5 @@ def _run(rows: list[Row], seed: int, plan: Plan) -> None:
     for row, data in zip(rows, tests, strict=True):
         scores = record["test"] if row.tested_on == row.dataset else evaluate(classifier, data)
         write_json(plan.scores_file(row, seed), {**record, "test": scores})
-    if not plan.keep_models:
+    if not (plan.keep_models or was_kept):
         shutil.rmtree(out)

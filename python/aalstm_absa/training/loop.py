@@ -4,7 +4,6 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import torch
 from accelerate import Accelerator
@@ -13,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from ..classifier import Classifier
 from ..errors import InputError
-from ..evaluation import headline
+from ..evaluation import Encoded, headline
 from ..formats.inputs import Features
 from ..settings import Protocol
 from .batches import shuffled_batches
@@ -22,12 +21,6 @@ from .checkpoint import Checkpoint, Weights
 _WARM_UP = 0.05  # of the linear schedule's steps
 
 Track = Callable[[list[list[int]], int], Iterator[list[int]]]  # shows an epoch's batches go by
-
-
-@dataclass(frozen=True)
-class Encoded:
-    features: list[Features]
-    labels: list[int]
 
 
 def best_epoch(history: list[dict[str, float]], protocol: Protocol) -> int:

@@ -1,6 +1,7 @@
 """One training run, from files to a model folder."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
@@ -19,13 +20,13 @@ from ..classifier import Classifier, Description
 from ..data.files import Dataset, read
 from ..data.reading import ReadOptions
 from ..errors import InputError, quote_all
-from ..evaluation import evaluate, label_ids, usable
+from ..evaluation import encoded, evaluate, usable
 from ..formats.inputs import Inputs
 from ..models import with_words
 from ..settings import EXTRA_WORDS, Backend, Protocol, Recipe, Recurrent, needs_span
 from .batches import split_by_sentence
 from .checkpoint import Checkpoint
-from .loop import Encoded, Loop, best_epoch
+from .loop import Loop, best_epoch
 
 MOST_LABELS = 1000
 
@@ -59,8 +60,11 @@ def train(job: Job) -> Classifier | None:
     say = terminal.say if is_main else lambda _: None
     data = _datasets(job, say)
     classifier = _new_classifier(job, data)
-    encoded = {name: _encoded(classifier, part) for name, part in data.items()}
-    state = Checkpoint(_fingerprint(classifier, protocol, encoded, accelerator.num_processes))
+    parts = {name: encoded(classifier, part) for name, part in data.items()}
+    for path, notes in {part.path: part.notes for part in data.values()}.items():
+        for note in notes:
+            say(f"{path}: {note}")
+    state = Checkpoint(_fingerprint(classifier, protocol, parts, accelerator.num_processes))
     path = job.out / folder.CHECKPOINT_FILE
 
     with _claim(job) if is_main else nullcontext():
@@ -79,7 +83,7 @@ def train(job: Job) -> Classifier | None:
             yield from progress.track(batches, title, **options) if shown else batches
 
         loop = Loop(classifier, protocol, accelerator)
-        for _ in loop.epochs(encoded["train"], encoded[protocol.select], state, track):
+        for _ in loop.epochs(parts["train"], parts[protocol.select], state, track):
             if is_main:
                 state.write(path)
             say(_epoch_line(state.history, protocol))
@@ -152,8 +156,9 @@ def _datasets(job: Job, say: Callable[[str], None]) -> dict[str, Dataset]:
     for name, path in (("train", job.train), ("dev", job.dev), ("test", job.test)):
         if path:
             data[name] = usable(read(path, job.reading), job.recipe.architecture)
-            for note in (f"{len(data[name].examples):,} examples", *data[name].notes):
-                say(f"{path}: {note}")
+            counts = Counter(example.label for example in data[name].examples)
+            listed = ", ".join(f"{count:,} {label}" for label, count in counts.most_common(12))
+            say(f"{path}: {counts.total():,} examples ({listed}{', ...' * (len(counts) > 12)})")
     if job.recipe.protocol.select == "dev" and not job.dev:
         data["train"], data["dev"] = split_by_sentence(data["train"], job.recipe.protocol.seed)
         say(f"holding out {len(data['dev'].examples):,} examples, by sentence, as the dev set")
@@ -195,18 +200,13 @@ def _new_classifier(job: Job, data: dict[str, Dataset]) -> Classifier:
     return Classifier(description, inputs, network)
 
 
-def _encoded(classifier: Classifier, data: Dataset) -> Encoded:
-    labels = label_ids(data, classifier.labels)
-    try:
-        return Encoded([classifier.inputs.features(example) for example in data.examples], labels)
-    except InputError as error:
-        raise InputError(f"{data.path}: {error}") from None
-
-
 def _fingerprint(classifier: Classifier, *settings: object) -> str:
     digest = hashlib.sha256(repr((classifier.description, settings)).encode())
-    for weight in classifier.network.parameters():  # pretrained vectors and encoders among them
-        digest.update(weight.detach().contiguous().numpy().data)
+    # Pretrained vectors, and the biases that tell one encoder from another. A newly drawn matrix
+    # may differ in its last bits on the machine that resumes.
+    for weight in classifier.network.parameters():
+        if not weight.requires_grad or weight.dim() == 1:
+            digest.update(weight.detach().contiguous().numpy().data)
     return digest.hexdigest()
 
 
@@ -222,6 +222,7 @@ def _record(
     best = best_epoch(state.history, protocol)
     record = {"protocol": asdict(protocol), "best_epoch": best, "history": state.history}
     if "test" in data:
-        scores = evaluate(classifier, data["test"])
+        known = protocol.select == "test" and protocol.precision == "fp32"
+        scores = state.history[best - 1] if known else evaluate(classifier, data["test"])
         record["test"] = {name: scores[name] for name in ("accuracy", "macro_f1")}
     return record
