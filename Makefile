@@ -22,11 +22,11 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-# The extension that .venv built, under another torch: make test-torch WITH=torch==2.11.0
+# The layer that .venv built, under another torch: make test-torch WITH=torch==2.11.0
 test-torch: .venv/installed
 	$(BIN)/python -m venv --clear build/other-torch
 	build/other-torch/bin/python -m pip install "$(WITH)" $(TEST_TOOLS)
-	build/other-torch/bin/python -m pytest -n 2 --dist worksteal
+	build/other-torch/bin/python -m pytest -n 2 --dist worksteal --ignore tests/absa
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -41,5 +41,5 @@ format: .venv/installed
 
 .venv/installed: $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install "$(TORCH)" -e ".[dev]"
+	$(BIN)/python -m pip install --no-compile "$(TORCH)" -e ".[dev]"
 	touch $@

@@ -83,6 +83,7 @@ def main():
         return 1
 
     pytest = [python, "-m", "pytest", "-q", "--tb=short", "-rfE", "-p", "no:cacheprovider"]
+    pytest.append("--ignore=tests/absa")  # it needs an extra that the kernels do not
     cuda, triton = ("emulated-", "interpreted-") if rehearse else ("gpu-cuda", "gpu-triton")
     workers = ["-n", min(12, os.cpu_count())]
     stages.run(

@@ -1,7 +1,7 @@
 """The CPU kernel's tests again, under AddressSanitizer and UBSan.
 
 This build compiles the AVX-512 vectors and tiles to AVX2 instructions, so all three tilings run on
-any recent x86-64 machine.
+any recent x86-64 machine. That one has AddressSanitizer alone.
 """
 
 import re

@@ -29,7 +29,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernel(avx2 32 16 -mavx2 -mfma -mtune=haswell)
   if(AALSTM_AVX512_ON_AVX2)
     target_compile_definitions(_cpu PRIVATE AALSTM_AVX512_ON_AVX2)
-    add_kernel(avx512 64 32 -mavx2 -mfma -Wno-psabi)
+    # With every check, vectors wider than the registers take GCC minutes. The other two builds
+    # keep them all, over the same source.
+    add_kernel(avx512 64 32 -mavx2 -mfma -Wno-psabi
+               -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
   else()
     add_kernel(avx512 64 32 -mavx512f -mfma -mtune=skylake-avx512 -mprefer-vector-width=512)
   endif()

@@ -143,6 +143,14 @@ def test_mixed_precision(train):
     assert {w.dtype for w in load_file("mixed/model.safetensors").values()} == {torch.float32}
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_model_trained_on_a_gpu_predicts_the_same_on_a_cpu(train, precision):
+    train("--model", "ram-aa", "--device", "cuda", "--precision", precision)
+    there, here = (load("model", d).predict("tea great", "tea")[0] for d in ("cuda", "cpu"))
+    assert there["probabilities"] == pytest.approx(here["probabilities"], abs=1e-4)
+
+
 def test_two_processes_train_as_one_does(train, tmp_path):
     # 33 examples, so the last batch leaves the second process with none.
     (tmp_path / "train.csv").write_text(reviews.as_csv(reviews.two_sided(20)[:33]))
