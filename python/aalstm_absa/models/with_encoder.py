@@ -1,5 +1,6 @@
 """Builds a transformer model and its inputs: from a pretrained encoder, or from a model folder."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -106,7 +107,7 @@ def _loading(name: str) -> Iterator[None]:
     """Quiet, since a pretraining head left unused is expected, and with one kind of error."""
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
-    if Path(name).is_dir():  # otherwise there may be a download to show
+    if Path(name).is_dir() or not sys.stderr.isatty():  # otherwise there may be a download to show
         logging.disable_progress_bar()
     try:
         yield
