@@ -3,19 +3,22 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
-from .classifier import Classifier, Description
+from .classifier import Classifier
 from .errors import InputError, quote
 from .formats.inputs import Inputs
 from .formats.transformer import ENCODER_FOLDER, RELATIONS_FILE
 from .formats.words import VOCABULARY_FILE
+from .model import Description, Model
 from .models import with_words
 from .settings import Recurrent
 from .storage import drafts, move, read_json, write_json
+from .tagger import Tagger
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "model.json"
@@ -29,7 +32,7 @@ class _Version:
     format_version: int
 
 
-def load(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Classifier:
+def load(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Model[Any]:
     """Opens a folder that `aalstm train` wrote."""
     folder = Path(folder)
     description = read_description(folder)
@@ -53,7 +56,11 @@ def load(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Cla
     except (RuntimeError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{folder}: its files do not describe one model ({cause})") from None
-    return Classifier(description, inputs, network.to(place).eval())
+    return assemble(description, inputs, network.to(place).eval())
+
+
+def assemble(description: Description, inputs: Inputs, network: torch.nn.Module) -> Model[Any]:
+    return (Tagger if description.task == "opinion" else Classifier)(description, inputs, network)
 
 
 def read_description(folder: Path) -> Description:
@@ -65,25 +72,28 @@ def read_description(folder: Path) -> Description:
     if (version := read_json(path, _Version).format_version) != FORMAT_VERSION:
         known = f"this release reads format {FORMAT_VERSION}"
         raise InputError(f"{folder}: has format {version}, and {known}; upgrade aalstm-cuda")
-    return read_json(path, Description)
+    description = read_json(path, Description)
+    if (description.task == "opinion") != (description.architecture.family == "tagger"):
+        raise InputError(f"{path}: is damaged (its model is not one for its task)")
+    return description
 
 
-def save(classifier: Classifier, folder: Path) -> None:
+def save(model: Model[Any], folder: Path) -> None:
     """Whatever stops this, the folder never holds a description beside another model's files."""
     with drafts(folder / ".draft") as draft:
-        classifier.inputs.save(draft)
-        if not isinstance(classifier.description.architecture, Recurrent):
+        model.inputs.save(draft)
+        if not isinstance(model.description.architecture, Recurrent):
             from .models import with_encoder
 
-            with_encoder.save_configuration(classifier.network, draft)
-        save_model(classifier.network, str(draft / WEIGHTS_FILE))
+            with_encoder.save_configuration(model.network, draft)
+        save_model(model.network, str(draft / WEIGHTS_FILE))
 
         (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
         for file in [path for path in draft.rglob("*") if path.is_file()]:
             destination = folder / file.relative_to(draft)
             destination.parent.mkdir(exist_ok=True)
             move(file, destination)
-    write_json(folder / DESCRIPTION_FILE, classifier.description)
+    write_json(folder / DESCRIPTION_FILE, model.description)
 
 
 def checked_device(name: str | torch.device) -> torch.device:

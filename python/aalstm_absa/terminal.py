@@ -2,10 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Table
+
+SCORE_NAMES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro-F1",
+    "f1": "F1",
+    "precision": "precision",
+    "recall": "recall",
+}
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -22,6 +30,12 @@ def harmless(text: str) -> str:
 def json_line(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return re.sub(f"{_CONTROLS.pattern}|[\u2028\u2029]", lambda c: f"\\u{ord(c[0]):04x}", text)
+
+
+def score_line(scores: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{name} {scores[key]:.2f}" for key, name in SCORE_NAMES.items() if key in scores
+    )
 
 
 def say(message: str) -> None:

@@ -6,6 +6,8 @@ import torch
 from accelerate.state import AcceleratorState
 
 from aalstm_absa import cli
+from aalstm_absa.data.files import read
+from aalstm_absa.data.reading import ReadOptions
 
 from . import reviews
 
@@ -66,6 +68,26 @@ def from_hub():
             pytest.skip(f"{name} could not be downloaded: {str(error)[:100]}")
 
     return load
+
+
+@pytest.fixture(scope="session")
+def encoder(from_hub, tmp_path_factory):
+    """The tiny BERT in a folder, which spares each test a trip to the hub."""
+    from transformers import AutoModel, AutoTokenizer
+
+    folder = tmp_path_factory.mktemp("encoder")
+    for loader in (AutoTokenizer, AutoModel):
+        from_hub(loader, reviews.TINY_ENCODER).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def parse(tmp_path):
+    def parse(content, **options):
+        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read(tmp_path / "file", ReadOptions(**options))
+
+    return parse
 
 
 def same_weights(first, second):

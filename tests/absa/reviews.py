@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import random
+import re
+from dataclasses import replace
 from xml.sax.saxutils import escape, quoteattr
 
 from aalstm_absa.data.example import Example
@@ -109,3 +111,31 @@ def as_glove(words, size=16):
 
 
 WORDS = [*" ".join(NOUNS).split(), "great", "lovely", "awful", "grim", "and", "then"]
+
+
+def with_opinions(examples):
+    """`two_sided`'s examples, each with the word after its aspect as its opinion."""
+    found = []
+    for e in examples:
+        start = e.span[1] + 1
+        found.append(replace(e, opinions=((start, start + len(e.text[start:].split()[0])),)))
+    return found
+
+
+def as_opinion_lines(examples):
+    return "".join(json.dumps(record(e) | {"opinions": e.opinions}) + "\n" for e in examples)
+
+
+def as_towe(examples):
+    def tagged(text, spans):
+        def tag(start):
+            inside = [first for first, end in spans if first <= start < end]
+            return "O" if not inside else "B" if inside[0] == start else "I"
+
+        return " ".join(f"{word[0]}\\{tag(word.start())}" for word in re.finditer(r"\S+", text))
+
+    rows = [
+        [e.id or "", e.text, tagged(e.text, [e.span]), tagged(e.text, e.opinions)] for e in examples
+    ]
+    header = ["s_id", "sentence", "target_tags", "opinion_words_tags"]
+    return "".join("\t".join(row) + "\n" for row in [header, *rows])

@@ -5,7 +5,7 @@ import torch
 
 from aalstm_absa import load
 from aalstm_absa.data.example import Example
-from aalstm_absa.models.ram import offsets_from_aspect
+from aalstm_absa.models.recurrent import distances_from_aspect
 from aalstm_absa.settings import RECIPES, Recurrent
 
 from . import reviews
@@ -58,5 +58,4 @@ def test_a_saved_model_knows_pretrained_words_that_training_never_saw(train, tmp
 
 def test_rams_distances():
     mask = torch.tensor([[True] * 5])
-    offsets = offsets_from_aspect(torch.tensor([[1, 3]]), mask)
-    torch.testing.assert_close(offsets, torch.tensor([[-1, 0, 0, 1, 2]]) / 5)
+    assert distances_from_aspect(torch.tensor([[1, 3]]), mask).tolist() == [[-1, 0, 0, 1, 2]]

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from aalstm_absa import InputError
 from aalstm_absa.data import json_values
 from aalstm_absa.data.example import LONGEST_TEXT, Example
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
 from aalstm_absa.data.source import LONGEST_RECORD
 
 from . import reviews as r
@@ -23,15 +21,6 @@ EXAMPLES = [
 ]
 WHOLE_TEXT_WRITERS = [r.as_csv, r.as_tsv, r.as_jsonl, r.as_array, r.as_arts, r.as_xml]
 WRITERS = [*WHOLE_TEXT_WRITERS, r.as_three_line, r.as_tagged]
-
-
-@pytest.fixture
-def parse(tmp_path):
-    def parse(content, **options):
-        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read(tmp_path / "file", ReadOptions(**options))
-
-    return parse
 
 
 def zipped(*names, text="a"):
@@ -128,7 +117,7 @@ def test_json_is_read_across_its_window(monkeypatch):
     monkeypatch.setattr(json_values, "LONGEST_RECORD", 40)
     values = [{"n": "x" * (n % 20)} for n in range(100)]
     lines = enumerate(json.dumps(values, indent=1).splitlines(keepends=True), 1)
-    assert list(json_values.members(lines)) == [(2 + 3 * n, values[n]) for n in range(100)]
+    assert list(json_values.members(lines)) == [(2 + 3 * n, None, values[n]) for n in range(100)]
 
 
 def test_what_is_dropped_or_repaired_is_counted(parse):

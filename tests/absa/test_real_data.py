@@ -8,6 +8,7 @@ import pytest
 from aalstm_absa.data.fetch import sources
 from aalstm_absa.data.files import read
 from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.evaluation import robustness
 from aalstm_absa.reproduce.tables import DATASETS
 
 
@@ -96,6 +97,39 @@ def test_realigned_spans_are_semevals_own(data_folder, parsed, xml, misplaced):
         for path in (data_folder / parsed, data_folder / "semeval14" / xml)
     )
     assert (ours - theirs).total() == (theirs - ours).total() == misplaced
+
+
+@pytest.mark.parametrize(
+    ("file", "aspects", "opinions"),
+    [
+        ("14lap/train", 1634, 1881),
+        ("14lap/test", 482, 567),
+        ("14res/train", 2643, 3066),
+        ("14res/test", 864, 1030),
+    ],
+)
+def test_towe(data_folder, file, aspects, opinions):
+    examples = read(data_folder / f"towe/{file}.tsv", ReadOptions("opinion")).examples
+    assert (len(examples), sum(len(e.opinions) for e in examples)) == (aspects, opinions)
+
+
+def test_arts_oe_merged_and_row_wise(data_folder):
+    folder = data_folder / "ascm4absa/ARTS-OE-LAP"
+    merged = read(folder / "test.tsv", ReadOptions("opinion")).examples
+    rows = read(folder / "test.tsv", ReadOptions("opinion", row_wise=True)).examples
+    whole = read(folder / "test.json", ReadOptions("opinion")).examples
+    assert (len(merged), len(rows), len(whole)) == (2186, 2540, 2404)
+    assert all(example.strategy for example in whole)
+    assert not robustness(merged, [True] * len(merged))
+
+
+def test_arts_strategies(data_folder):
+    examples = read(data_folder / "arts/laptop_test_enriched.json", ReadOptions()).examples
+    found = Counter(example.strategy for example in examples)
+    assert found == {None: 638, "RevTgt": 466, "RevNon": 135, "AddDiff": 638}
+    assert robustness(examples, [e.strategy != "RevNon" for e in examples]) == pytest.approx(
+        {"ars": 100 * (638 - 135) / 638, "ars_units": 638}
+    )
 
 
 def test_the_pinned_hashes(data_folder):

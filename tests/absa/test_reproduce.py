@@ -5,13 +5,13 @@ import pytest
 
 from aalstm_absa.reproduce import runs
 from aalstm_absa.reproduce.tables import DATASETS, TABLES, TEST_FILES, all_rows, rows_of
-from aalstm_absa.settings import RECIPES
+from aalstm_absa.settings import RECIPES, TAGGER_RECIPES
 
 
 def test_every_row_names_a_model_and_its_data():
     rows = all_rows()
     assert {row.table for row in rows} == set(TABLES)
-    assert {row.model for row in rows} == set(RECIPES) - {"atae-no-concat"}
+    assert {row.model for row in rows} == {*RECIPES, *TAGGER_RECIPES} - {"atae-no-concat"}
     assert {row.dataset for row in rows} == set(DATASETS)
     assert {row.tested_on for row in rows} == set(TEST_FILES)
 

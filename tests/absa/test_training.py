@@ -171,7 +171,7 @@ def test_two_processes_train_as_one_does(train, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--model", "gru"], "no model is named 'gru'; there are lstm, aalstm"),
+        (["--model", "gru"], "no model is named 'gru' for --task term; there are lstm, aalstm"),
         (["--model", "ram", "--task", "category"], "a category does not have"),
         (["--select", "test"], "--select test needs --test"),
         (["--format", "marker"], "--format does not apply to the model aalstm"),

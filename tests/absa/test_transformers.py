@@ -19,15 +19,6 @@ from .conftest import same_weights
 MODELS = [name for name, recipe in RECIPES.items() if isinstance(recipe.architecture, Transformer)]
 
 
-@pytest.fixture(scope="module")
-def encoder(from_hub, tmp_path_factory):
-    """The tiny BERT in a folder, which spares each test a trip to the hub."""
-    folder = tmp_path_factory.mktemp("encoder")
-    for loader in (AutoTokenizer, AutoModel):
-        from_hub(loader, reviews.TINY_ENCODER).save_pretrained(folder)
-    return folder
-
-
 @pytest.fixture
 def train(aalstm, encoder, tmp_path):
     (tmp_path / "train.json").write_text(reviews.as_parsed(reviews.two_sided(8)))
@@ -50,10 +41,9 @@ def test_a_model_trains_saves_and_predicts(train, model, monkeypatch):
     train(model)
     loaded = load("model")
     features = [loaded.inputs.features(example) for example in examples()]
-    together = loaded.probabilities(features)
-    assert torch.equal(
-        together, saved[0].probabilities([*map(saved[0].inputs.features, examples())])
-    )
+    together = torch.stack(loaded.probabilities(features))
+    before = saved[0].probabilities([*map(saved[0].inputs.features, examples())])
+    assert torch.equal(together, torch.stack(before))
     shortest = min(range(len(features)), key=lambda row: len(features[row]["input_ids"]))
     alone = loaded.probabilities([features[shortest]])[0]
     torch.testing.assert_close(alone, together[shortest], rtol=0, atol=1e-5)

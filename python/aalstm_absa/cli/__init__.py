@@ -8,7 +8,7 @@ import typer
 
 from .. import terminal
 from ..errors import InputError
-from . import data, evaluate, predict, reproduce, train
+from . import data, evaluate, explain, perturb, predict, reproduce, train
 
 app = typer.Typer(
     help="Aspect-based sentiment analysis with the AALSTM and aspect-aware transformers.",
@@ -20,6 +20,8 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
+app.command()(explain.explain)
+app.command()(perturb.perturb)
 app.command()(reproduce.reproduce)
 app.add_typer(data.app, name="data")
 

@@ -19,26 +19,32 @@ def convert(
     file: Path,
     task: shared.TaskOption = "term",
     keep_conflict: shared.KeepConflict = False,
+    row_wise: shared.RowWise = False,
     encoding: shared.Encoding = None,
     text_column: shared.TextColumn = None,
     aspect_column: shared.AspectColumn = None,
     label_column: shared.LabelColumn = None,
     start_column: shared.StartColumn = None,
     end_column: shared.EndColumn = None,
+    opinion_column: shared.OpinionColumn = None,
 ) -> None:
     """Write a file's examples as JSON Lines, and say what was dropped or repaired."""
-    from ..data.files import stream
+    from ..data.files import read, stream
     from ..data.reading import Notes
 
-    names = text_column, aspect_column, label_column, start_column, end_column
-    options = shared.read_options(
-        task, encoding, *names, labelled=False, keep_conflict=keep_conflict
-    )
-    notes = Notes()
-    for example in stream(file, options, notes):
-        if example.label is None:
-            notes.add("kept without a label")
-        print(terminal.json_line(example.as_record() | {"label": example.label}))
+    names = text_column, aspect_column, label_column, start_column, end_column, opinion_column
+    flags = {"labelled": task == "opinion", "keep_conflict": keep_conflict, "row_wise": row_wise}
+    options, notes = shared.read_options(task, encoding, *names, **flags), Notes()
+    if task == "opinion":  # read whole, since rows may be merged
+        data = read(file, options)
+        for example in data.examples:
+            print(terminal.json_line(example.as_record() | {"opinions": example.opinions}))
+        notes = data.notes
+    else:
+        for example in stream(file, options, notes):
+            if example.label is None:
+                notes.add("kept without a label")
+            print(terminal.json_line(example.as_record() | {"label": example.label}))
     terminal.say_notes(file, notes)
 
 

@@ -6,11 +6,19 @@ from typer import Argument
 from .. import terminal
 from . import options as shared
 
+_TABLES = {
+    "by_strategy": "strategy",
+    "classes": "class",
+    "confusion": "true \\ predicted",
+    "by_aspect_count": "aspects in the sentence",
+}
+
 
 def evaluate(
     folder: shared.ModelFolder,
     file: Annotated[Path, Argument(help="Labelled examples, from any domain.")],
     json: shared.AsJson = False,
+    row_wise: shared.RowWise = False,
     device: shared.Device = "auto",
     encoding: shared.Encoding = None,
     text_column: shared.TextColumn = None,
@@ -18,32 +26,31 @@ def evaluate(
     label_column: shared.LabelColumn = None,
     start_column: shared.StartColumn = None,
     end_column: shared.EndColumn = None,
+    opinion_column: shared.OpinionColumn = None,
 ) -> None:
-    """Score a model, in percent: overall, by class, and by the aspects in a sentence."""
+    """Score a model, in percent: overall, by class, by aspects in a sentence, and by strategy."""
     from .. import evaluation
     from ..data.files import read
     from ..data.reading import CONFLICT
     from ..folder import load
 
-    classifier = load(folder, device)
-    description = classifier.description
-    names = text_column, aspect_column, label_column, start_column, end_column
-    keep_conflict = CONFLICT in classifier.labels
-    options = shared.read_options(description.task, encoding, *names, keep_conflict=keep_conflict)
+    model = load(folder, device)
+    description = model.description
+    names = text_column, aspect_column, label_column, start_column, end_column, opinion_column
+    flags = {"keep_conflict": CONFLICT in model.labels, "row_wise": row_wise}
+    options = shared.read_options(description.task, encoding, *names, **flags)
     data = evaluation.usable(read(file, options), description.architecture)
-    scores = evaluation.evaluate(classifier, data)
+    scores = evaluation.evaluate(model, data)
     terminal.say_notes(file, data.notes)
     if json:
         print(terminal.json_line(scores))
         return
-    print(
-        "accuracy {accuracy:.2f}, macro-F1 {macro_f1:.2f}, on {examples:,} examples".format(
-            **scores
-        )
-    )
-    _show("class", scores["classes"])
-    _show("true \\ predicted", scores["confusion"])
-    _show("aspects in the sentence", scores["by_aspect_count"])
+    print(f"{terminal.score_line(scores)}, on {scores['examples']:,} examples")
+    if "ars" in scores:
+        print(f"aspect robustness score {scores['ars']:.2f}, on {scores['ars_units']:,} sources")
+    for key, title in _TABLES.items():
+        if key in scores:
+            _show(title, scores[key])
 
 
 def _show(title: str, rows: dict[str, dict[str, Any]]) -> None:

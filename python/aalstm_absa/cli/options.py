@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from ..data.example import Task
 from ..data.reading import ReadOptions, Role
+from ..errors import InputError
 from ..settings import Precision, Schedule, Selection
 
 
@@ -22,7 +23,11 @@ def _column(role: str) -> Any:
 
 
 ModelFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `train` wrote.")]
-TaskOption = Annotated[Task, Option(help="Aspects are terms in the text, or categories.")]
+TaskOption = Annotated[
+    Task, Option(help="Label terms in the text, or categories; or find a term's opinions.")
+]
+NewFile = Annotated[Path | None, Option(help="Write to this new file.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1)]
 AsJson = Annotated[bool, Option("--json", help="Write JSON.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU if there is one.")]
 
@@ -31,6 +36,10 @@ AspectColumn = Annotated[str | None, _column("aspect")]
 LabelColumn = Annotated[str | None, _column("label")]
 StartColumn = Annotated[str | None, _column("start offset")]
 EndColumn = Annotated[str | None, _column("end offset")]
+OpinionColumn = Annotated[str | None, _column("opinions")]
+RowWise = Annotated[
+    bool, Option("--row-wise", help="Leave apart the rows that give one aspect's opinions.")
+]
 Encoding = Annotated[str | None, Option(help="Of data without a byte-order mark, if not UTF-8.")]
 KeepConflict = Annotated[bool, Option("--keep-conflict", help='Keep the label "conflict".')]
 
@@ -48,10 +57,19 @@ Select = Annotated[
 def read_options(
     task: Task, encoding: str | None, *names: str | None, **flags: bool
 ) -> ReadOptions:
-    """`names` are the columns of the text, aspect, label, start and end."""
-    roles: tuple[Role, ...] = ("text", "aspect", "label", "start", "end")
+    """`names` are the columns of the text, aspect, label, start, end and opinions."""
+    roles: tuple[Role, ...] = ("text", "aspect", "label", "start", "end", "opinion")
     columns = {role: name for role, name in zip(roles, names, strict=True) if name}
+    if task != "opinion" and ("opinion" in columns or flags.get("row_wise")):
+        raise InputError("--opinion-column and --row-wise are for the task opinion")
     return ReadOptions(task, encoding=encoding, columns=columns, **flags)
+
+
+def check_new_file(path: Path | None, option: str) -> None:
+    if path and path.exists():
+        raise InputError(f"{path}: already exists; choose another {option}")
+    if path and not path.parent.is_dir():
+        raise InputError(f"{path.parent}: is not a folder")
 
 
 def given(**values: object) -> dict[str, Any]:

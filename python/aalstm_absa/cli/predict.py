@@ -22,7 +22,7 @@ def predict(
     text: Annotated[str | None, Option(help="One sentence, in place of a file.")] = None,
     aspect: Annotated[list[str] | None, Option(help="An aspect of --text. Repeat it.")] = None,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
-    out: Annotated[Path | None, Option(help="Write to this new file.")] = None,
+    out: shared.NewFile = None,
     device: shared.Device = "auto",
     encoding: shared.Encoding = None,
     text_column: shared.TextColumn = None,
@@ -30,40 +30,48 @@ def predict(
     start_column: shared.StartColumn = None,
     end_column: shared.EndColumn = None,
 ) -> None:
-    """Label the aspects of one sentence, or stream a file's as CSV, with probabilities."""
+    """Find the labels or opinions of one sentence's aspects, or stream a file's as CSV."""
     if (text is not None or aspect) if file else (text is None or not aspect):
         raise InputError("give either a FILE, or --text with at least one --aspect")
-    if out and out.exists():
-        raise InputError(f"{out}: already exists; choose another --out")
-    if out and not out.parent.is_dir():
-        raise InputError(f"{out.parent}: is not a folder")
+    shared.check_new_file(out, "--out")
 
     from ..data.files import stream
     from ..data.reading import Notes
     from ..folder import load
     from ..storage import replacing
 
-    classifier, notes = load(folder, device), Notes()
+    model, notes = load(folder, device), Notes()
+    task = model.description.task
+    labels = [] if task == "opinion" else model.labels
     predictions: Iterable[dict[str, Any]]
     if file:
-        names = text_column, aspect_column, None, start_column, end_column
-        task = classifier.description.task
-        options = shared.read_options(task, encoding, *names, labelled=False, keep_conflict=True)
-        predictions = classifier.predictions(stream(file, options, notes), notes)
+        names = text_column, aspect_column, None, start_column, end_column, None
+        flags = {"labelled": False, "keep_conflict": True, "skip_opinions": True}
+        options = shared.read_options(task, encoding, *names, **flags)
+        predictions = model.predictions(stream(file, options, notes), notes)
     else:
-        predictions = classifier.predict(text or "", aspect or [])
+        predictions = model.predict(text or "", aspect or [])
 
     if out:
         # Excel needs the byte-order mark to know UTF-8.
         codec = "utf-8" if json else "utf-8-sig"
         with replacing(out) as draft, draft.open("w", encoding=codec, newline="") as output:
-            _write(predictions, classifier.labels, output, json)
+            _write(predictions, labels, output, json)
     elif file or json:
-        _write(predictions, classifier.labels, sys.stdout, json)
+        _write(predictions, labels, sys.stdout, json)
+    elif task == "opinion":
+        terminal.show_table(
+            ["aspect", "opinions"], ([p["aspect"], _opinions(p)] for p in predictions)
+        )
     else:
         rows = ([p["aspect"], p["label"], *p["probabilities"].values()] for p in predictions)
-        terminal.show_table(["aspect", "label", *classifier.labels], rows)
+        terminal.show_table(["aspect", "label", *labels], rows)
     terminal.say_notes(file, notes)
+
+
+def _opinions(prediction: dict[str, Any]) -> str:
+    found = zip(prediction["opinion_words"], prediction["opinions"], strict=True)
+    return ", ".join(f"{words} [{start}, {end}]" for words, (start, end) in found) or "(none)"
 
 
 def _write(
@@ -78,7 +86,7 @@ def _write(
         if keys is None:
             keys = [key for key in prediction if key != "probabilities"]
             writer.writerow(map(_inert, [*keys, *(f"p_{label}" for label in labels)]))
-        shares = [round(share, 6) for share in prediction["probabilities"].values()]
+        shares = [round(share, 6) for share in prediction.get("probabilities", {}).values()]
         writer.writerow(
             [_inert(prediction.get(key)) for key in keys] + (shares or [""] * len(labels))
         )
@@ -86,6 +94,8 @@ def _write(
 
 def _inert(cell: object) -> object:
     """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    if isinstance(cell, list):
+        return terminal.json_line(cell)
     if not isinstance(cell, str):
         return cell
     cell = terminal.harmless(cell)

@@ -9,6 +9,7 @@ from ..settings import (
     DEFAULT_ENCODER,
     EXTRA_WORDS,
     RECIPES,
+    TAGGER_RECIPES,
     Architecture,
     Backend,
     Format,
@@ -17,14 +18,16 @@ from ..settings import (
     Recipe,
     recipe_named,
 )
-from ..terminal import harmless
+from ..terminal import harmless, score_line
 from . import options as shared
+
+_MODELS = f"One of {', '.join(RECIPES)}. For opinions, one of {', '.join(TAGGER_RECIPES)}."
 
 
 def train(
     train: Annotated[Path, Option(help="Labelled examples, in any of the formats.")],
     out: Annotated[Path, Option(help="The model folder to write.")],
-    model: Annotated[str, Option(help=f"One of {', '.join(RECIPES)}.")] = "aalstm",
+    model: Annotated[str, Option(help=_MODELS)] = "aalstm",
     dev: Annotated[Path | None, Option(help="Without it, a tenth of the sentences.")] = None,
     test: Annotated[Path | None, Option(help="Scored at the end.")] = None,
     task: shared.TaskOption = "term",
@@ -44,7 +47,7 @@ def train(
     relational_heads: Annotated[int | None, Option(min=1, max=256, help="R-GAT's.")] = None,
     dropout: Annotated[float | None, Option(min=0, max=0.99, callback=shared.finite)] = None,
     epochs: shared.Epochs = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1)] = 0,
+    seed: shared.Seed = 0,
     select: shared.Select = "dev",
     batch_size: shared.BatchSize = None,
     learning_rate: shared.LearningRate = None,
@@ -63,9 +66,10 @@ def train(
     label_column: shared.LabelColumn = None,
     start_column: shared.StartColumn = None,
     end_column: shared.EndColumn = None,
+    opinion_column: shared.OpinionColumn = None,
 ) -> None:
     """Train a model. Unset options are its paper's. Repeat a stopped command to resume it."""
-    recipe = recipe_named(model)
+    recipe = recipe_named(model, task)
     design = shared.given(
         hidden_size=hidden_size,
         encoder=encoder,
@@ -90,7 +94,7 @@ def train(
     recipe = Recipe(
         _changed(model, recipe.architecture, design), replace(recipe.protocol, **protocol)
     )
-    names = text_column, aspect_column, label_column, start_column, end_column
+    names = text_column, aspect_column, label_column, start_column, end_column, opinion_column
     reading = shared.read_options(task, encoding, *names, keep_conflict=keep_conflict)
 
     from ..training import run
@@ -99,14 +103,14 @@ def train(
     job = run.Job(
         model.lower(), recipe, *files, reading, vectors, extra_words, device, backend, overwrite
     )
-    if classifier := run.train(job):
-        record = classifier.description.training
+    if trained := run.train(job):
+        record = trained.description.training
         chosen = (
             f"epoch {record['best_epoch']}, chosen on {run.SELECTION_NAMES[recipe.protocol.select]}"
         )
         print(harmless(f"saved {out}: {chosen}"))
         if "test" in record:
-            print("test accuracy {accuracy:.2f}, macro-F1 {macro_f1:.2f}".format(**record["test"]))
+            print(f"test {score_line(record['test'])}")
 
 
 def _changed(model: str, architecture: Architecture, changes: dict[str, Any]) -> Architecture:

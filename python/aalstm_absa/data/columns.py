@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..errors import quote, quote_all
-from .example import Example, Span, trimmed
-from .reading import Reading, ReadOptions, Role, offsets
+from . import opinions
+from .example import LONGEST_NAME, LONGEST_TEXT, Example, Span, best_mentions, trimmed
+from .reading import Notes, Reading, ReadOptions, Role, offsets
 from .source import LineError
+from .strategies import strategy_in
 
 # The likeliest first.
 _USUAL: dict[Role, list[str]] = {
@@ -16,6 +19,15 @@ _USUAL: dict[Role, list[str]] = {
     "start": ["start", "from", "begin", "aspect_start", "start_offset"],
     "end": ["end", "to", "aspect_end", "end_offset"],
     "id": ["id"],
+    "opinion": [
+        "opinions",
+        "opinion_spans",
+        "opinion",
+        "opinion_words",
+        "opinion_terms",
+        "opinion_term",
+    ],
+    "strategy": ["strategy"],
 }
 _CATEGORY = ["category", "aspect_category"]
 
@@ -27,6 +39,8 @@ def key_of(name: str) -> str:
 def candidates(names: Sequence[str], role: Role, options: ReadOptions) -> list[int]:
     """The indices of the names that could play this role, the likeliest first."""
     usual = _USUAL[role]
+    if role == "opinion" and not options.reads_opinions:
+        return []
     if role in options.columns:
         if options.columns[role] in names:
             return [i for i, name in enumerate(names) if name == options.columns[role]]
@@ -56,19 +70,32 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
     is_from = "start" in chosen and key_of(names[chosen["start"]]) == "from"
     if is_from and "end" not in chosen and "start" not in options.columns:
         del chosen["start"]  # a "from" without a "to" is where the review came from
-    needed: list[Role] = ["text", "aspect", "label"] if options.labelled else ["text", "aspect"]
+    needed: list[Role] = ["text", "aspect"]
+    if options.labelled:
+        needed.append("opinion" if options.task == "opinion" else "label")
     for role in needed:
         if role not in chosen and not (role == "aspect" and {"start", "end"} <= set(chosen)):
             advice = f"name it with --{role}-column"
             if role == "aspect" and set(map(key_of, names)) & set(map(key_of, _CATEGORY)):
                 advice += ", or use --task category"
+            if role == "label" and set(map(key_of, names)) & set(map(key_of, _USUAL["opinion"])):
+                advice += ", or use --task opinion"
             raise LineError(line, f"found no {role} column among {quote_all(names)}; {advice}")
     return chosen
 
 
-def example_from(line: int, cells: Mapping[Role, str]) -> Example:
-    text, aspect = cells.get("text", ""), cells.get("aspect", "")
+def example_from(
+    line: int, cells: Mapping[Role, str], given: list[opinions.Opinion] | None, notes: Notes
+) -> Example:
+    text, aspect, id = cells.get("text", ""), cells.get("aspect", ""), cells.get("id")
     span: Span | None = offsets(line, cells.get("start", ""), cells.get("end", ""), aspect)
     if span and not aspect.strip() and trimmed(text, span):
         aspect = text[slice(*span)]
-    return Example(text, aspect, span, cells.get("label"), cells.get("id"))
+    strategy = strategy_in(cells.get("strategy"), id)
+    example = Example(text, aspect, span, cells.get("label"), id, strategy=strategy)
+    if given is None or not (text.strip() and aspect.strip()):
+        return example
+    if len(text) > LONGEST_TEXT or len(aspect) > LONGEST_NAME:  # about to be refused
+        return example
+    place = span or next(iter(best_mentions(text, aspect)), (0, 0))
+    return replace(example, opinions=opinions.located(line, text, place, given, notes))

@@ -8,7 +8,8 @@ from typing import Literal
 from ..errors import InputError
 
 Span = tuple[int, int]  # character offsets, the end exclusive
-Task = Literal["term", "category"]
+Task = Literal["term", "category", "opinion"]
+Strategy = Literal["RevTgt", "RevNon", "AddDiff"]
 
 LONGEST_TEXT = 100_000  # characters
 LONGEST_NAME = 1_000  # of an aspect or a label
@@ -31,6 +32,8 @@ class Example:
     label: str | None = None
     id: str | None = None  # the user's own name for the row
     parse: Parse | None = None
+    opinions: tuple[Span, ...] | None = None  # None if the file does not give them
+    strategy: Strategy | None = None  # by which a robustness set made it from its source
 
     def as_record(self) -> dict[str, str | int | None]:
         start, end = self.span or (None, None)

@@ -17,6 +17,7 @@ CREDITS = {
     "twitter": "ACL-14 tweets, labelled by Dong et al. (2014)",
     "arts": "ARTS, generated from SemEval-2014 by Xing et al. (2020)",
     "ascm4absa": "Ma et al.'s (2022) splits of SemEval-2014, and their ARTS-OE",
+    "towe": "Opinion words in SemEval-2014, labelled by Fan et al. (2019)",
     "rgat": "SemEval-2014 (Pontiki et al., 2014), parsed by Wang et al. (2020)",
 }
 

@@ -6,29 +6,33 @@ from collections.abc import Iterator
 
 from .source import LONGEST_RECORD, Line, LineError, filled_lines, too_long
 
+Record = tuple[int, str | None, object]  # its line, its key in an object, and its value
+
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is harmless
 
 
-def line_values(stream: Iterator[Line]) -> Iterator[tuple[int, object]]:
+def line_values(stream: Iterator[Line]) -> Iterator[Record]:
     """JSON Lines."""
     for number, line in filled_lines(stream):
         try:
-            yield number, _DECODER.decode(line.lstrip("\ufeff").removesuffix(","))
+            yield number, None, _DECODER.decode(line.lstrip("\ufeff").removesuffix(","))
         except (ValueError, RecursionError) as error:
             raise _broken(number, error) from None
 
 
-def members(stream: Iterator[Line]) -> Iterator[tuple[int, object]]:
+def members(stream: Iterator[Line]) -> Iterator[Record]:
     """The values of one large array or object."""
     window = _Window(stream)
     closing = "]" if window.take("[{") == "[" else "}"
     more = window.peek() != closing or not window.take(closing)
     while more:
+        key = None
         if closing == "}":
-            window.value()
+            key = str(window.value()[1])
             window.take(":")
-        yield window.value()
+        line, value = window.value()
+        yield line, key, value
         more = window.take("," + closing) == ","
     if window.peek():
         raise LineError(window.line, "broken JSON: more text after the end")

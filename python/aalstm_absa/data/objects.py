@@ -3,31 +3,37 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from ..errors import quote
-from . import columns, json_values
+from . import columns, json_values, opinions
 from .example import Example
 from .reading import Reading, Role
 from .source import Line, LineError
+from .strategies import strategy_in
 
 
 def read_json(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
     first = next(stream)
     stream = chain([first], stream)
-    lines = _starts_json_lines(first[1])
-    for line, value in json_values.line_values(stream) if lines else json_values.members(stream):
+    records = json_values.line_values if _starts_json_lines(first[1]) else json_values.members
+    for line, key, value in records(stream):
         record = _object(line, value)
         if "predicted_heads" in record:
             from . import parsed  # pydantic would double the time to start
 
             yield from ((line, example) for example in parsed.examples(line, record, reading))
         elif "term_list" in record:  # ARTS with opinions: a sentence, and each of its aspects
+            reading.merges_rows = False  # since each has all its opinions
             for term in _object(line, record["term_list"]).values():
-                yield line, _example(line, record | _object(line, term), reading)
+                yield (
+                    line,
+                    _example(line, record | _object(line, term), key or _id(record), reading),
+                )
         else:
-            yield line, _example(line, record, reading)
+            yield line, _example(line, record, key, reading)
 
 
 def _starts_json_lines(line: str) -> bool:
@@ -46,13 +52,24 @@ def _object(line: int, value: object) -> dict[str, Any]:
     return value
 
 
-def _example(line: int, record: dict[str, Any], reading: Reading) -> Example:
-    names = list(record)
+def _id(record: dict[str, Any]) -> str:
+    return str(record.get("id", ""))
+
+
+def _example(line: int, record: dict[str, Any], key: str | None, reading: Reading) -> Example:
+    names, given = list(record), None
     cells: dict[Role, str] = {}
     for role, index in columns.choose(line, names, reading).items():
         value = record[names[index]]
-        if isinstance(value, list | dict):
+        if role == "opinion":
+            given = opinions.listed(line, value)
+        elif not isinstance(value, list | dict):
+            cells[role] = "" if value is None or value != value else str(value)  # pandas writes NaN
+        elif role != "strategy":  # which may be any user's key
             cause = f"{quote(names[index])} holds {quote(value)}, expected one value"
             raise LineError(line, f"{cause}; give each aspect a record of its own")
-        cells[role] = "" if value is None or value != value else str(value)  # pandas writes NaN
-    return columns.example_from(line, cells)
+    if given is not None and "opinion_position" in record:
+        positions = opinions.listed(line, record["opinion_position"])
+        given = opinions.reconciled(line, cells["text"], given, positions, reading.notes)
+    example = columns.example_from(line, cells, given, reading.notes)
+    return replace(example, strategy=strategy_in(key) or example.strategy)

@@ -12,7 +12,7 @@ from ..errors import InputError, quote
 from .example import Example, Span, Task, best_mentions, check_text, spells, trimmed
 from .source import LineError
 
-Role = Literal["text", "aspect", "label", "start", "end", "id"]
+Role = Literal["text", "aspect", "label", "start", "end", "id", "opinion", "strategy"]
 
 CONFLICT = "conflict"
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")  # not "none", which some sets use as a label
@@ -21,10 +21,16 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")  # not "none", which some se
 @dataclass(frozen=True)
 class ReadOptions:
     task: Task = "term"
-    labelled: bool = True  # whether an example needs its label
+    labelled: bool = True  # whether an example needs its label, or for that task its opinions
     keep_conflict: bool = False
     encoding: str | None = None
     columns: Mapping[Role, str] = field(default_factory=dict)
+    row_wise: bool = False  # whether rows that give one aspect's opinions are left apart
+    skip_opinions: bool = False  # as prediction does, so that a fault in them stops nothing
+
+    @property
+    def reads_opinions(self) -> bool:
+        return self.task == "opinion" and not self.skip_opinions
 
 
 class Notes:
@@ -49,12 +55,13 @@ class Reading:
 
     def __init__(self, options: ReadOptions, notes: Notes) -> None:
         self.options, self.notes = options, notes
+        self.merges_rows = options.reads_opinions and not options.row_wise
 
     def checked(self, line: int, raw: Example) -> Example | None:
         """The example with a tidy label and a span that spells its aspect, or None if unusable."""
-        label = _label_name(raw.label or "")
+        label = label_name(raw.label or "")
         needed = {"text": raw.text, "aspect": raw.aspect}
-        if self.options.labelled:
+        if self.options.labelled and self.options.task != "opinion":
             needed["label"] = label
         for name, value in needed.items():
             if not value.strip():
@@ -64,7 +71,9 @@ class Reading:
                 check_text(value, name)
             except InputError as error:
                 raise LineError(line, error) from None
-        span = self._span(line, raw) if self.options.task == "term" else None
+        if self.options.labelled and self.options.task == "opinion" and raw.opinions is None:
+            raise LineError(line, "gives no opinions; TOWE's tags or an opinions column are needed")
+        span = self._span(line, raw) if self.options.task != "category" else None
         aspect = raw.text[slice(*span)] if span else raw.aspect.strip()
         return replace(raw, aspect=aspect, span=span, label=label or None)
 
@@ -88,7 +97,11 @@ class Reading:
         return found[0]
 
 
-def _label_name(label: str) -> str:
+def is_missing(cell: str) -> bool:
+    return cell.lower() in (*_MISSING, "none")
+
+
+def label_name(label: str) -> str:
     """Lower case, and with a whole number as it was before a spreadsheet made it "1.0"."""
     label = " ".join(unicodedata.normalize("NFKC", label).lower().split())
     number = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", label.replace("\N{MINUS SIGN}", "-"))
@@ -99,7 +112,7 @@ def offsets(line: int, start: str, end: str, aspect: str) -> Span | None:
     """Offsets as a file spells them. A start alone is enough."""
     numbers = []
     for name, value in (("start", start.strip()), ("end", end.strip())):
-        if value.lower() in (*_MISSING, "none"):
+        if is_missing(value):
             break
         try:
             number = float(re.sub(",(0{1,2})$", "", value))  # not "1,000"

@@ -70,7 +70,7 @@ class _Sentences(ContentHandler):
             self.aspects = []
 
     def _examples(self) -> list[tuple[int, Example]]:
-        task, notes, text = self.reading.options.task, self.reading.notes, "".join(self.text)
+        task, notes, text = _kind(self.reading), self.reading.notes, "".join(self.text)
         wanted = [aspect for aspect in self.aspects if aspect[1] in _ASPECTS[task]]
         if not wanted:
             notes.add(f"sentences without a {task}", self.line)
@@ -124,5 +124,9 @@ def read_xml(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Ex
     if not handler.sentences:
         raise InputError("is XML, but has no <sentence> as SemEval's files do")
     if not yielded and not handler.ready and handler.has_aspects:
-        other = "category" if reading.options.task == "term" else "term"
-        raise InputError(f"has no aspect {reading.options.task}; try --task {other}")
+        other = "category" if _kind(reading) == "term" else "term"
+        raise InputError(f"has no aspect {_kind(reading)}; try --task {other}")
+
+
+def _kind(reading: Reading) -> str:
+    return "category" if reading.options.task == "category" else "term"

@@ -3,10 +3,12 @@
 import csv
 from collections.abc import Iterator
 
-from . import columns
+from . import columns, opinions, towe
 from .example import Example
 from .reading import Notes, Reading, ReadOptions, Role
 from .source import LONGEST_RECORD, Line, LineError, too_long, whole_lines
+
+Row = tuple[int, list[str]]  # its line, and its cells
 
 DELIMITERS = "\t,;|"
 _LONGEST_HEADER = 100_000  # characters
@@ -14,12 +16,13 @@ _LONGEST_HEADER = 100_000  # characters
 
 def header_match(line: str, options: ReadOptions) -> tuple[int, str]:
     """How many of the known roles this line names, and the delimiter with which it does."""
-    roles: tuple[Role, ...] = ("text", "aspect", "label", "start", "end")
+    roles: tuple[Role, ...] = ("text", "aspect", "label", "start", "end", "opinion")
     scores = []
     for delimiter in DELIMITERS:
         rows = csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
         names = next(rows, [])
-        scores.append(sum(bool(columns.candidates(names, role, options)) for role in roles))
+        known = sum(bool(columns.candidates(names, role, options)) for role in roles)
+        scores.append(known + towe.is_header(names))
     return max(scores), DELIMITERS[scores.index(max(scores))]
 
 
@@ -30,22 +33,33 @@ def read_table(
     line, header = next(rows)
     while not header[-1].strip():  # a spreadsheet's unused columns
         header.pop()
+    body = _body(rows, header, delimiter, reading.notes)
+    if towe.is_header(header):
+        yield from towe.examples(header, body, reading)
+        return
     chosen = columns.choose(line, [name.strip() for name in header], reading)
+    for line, cells in body:
+        named = {role: cells[index] for role, index in chosen.items()}
+        given = opinions.listed(line, named["opinion"]) if "opinion" in named else None
+        yield line, columns.example_from(line, named, given, reading.notes)
+
+
+def _body(rows: Iterator[Row], header: list[str], delimiter: str, notes: Notes) -> Iterator[Row]:
+    """The rows that hold data, with a cell for each column."""
     header_keys = list(map(columns.key_of, header))
     for line, cells in rows:
         if not any(cell.strip() for cell in cells):
             continue
         if list(map(columns.key_of, cells[: len(header)])) == header_keys:
-            reading.notes.add("dropped, repeated header", line)
+            notes.add("dropped, repeated header", line)
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
             cause = f"has {len(cells)} cells, but the header has {len(header)}"
             raise LineError(line, f"{cause}; a cell with {delimiter!r} in it needs quotes")
-        cells += [""] * (len(header) - len(cells))
-        yield line, columns.example_from(line, {role: cells[i] for role, i in chosen.items()})
+        yield line, cells + [""] * (len(header) - len(cells))
 
 
-def _rows(lines: Iterator[Line], delimiter: str, notes: Notes) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: Iterator[Line], delimiter: str, notes: Notes) -> Iterator[Row]:
     """Each row with the line that it begins on."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD + 1))
     spaced, tabs = None, 0

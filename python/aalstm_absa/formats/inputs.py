@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..data.example import Example
+from ..data.example import Example, Span
 from ..data.reading import Notes
 
 Features = dict[str, list[int]]  # one example's; "input_ids" has an entry for each token
@@ -17,6 +17,9 @@ Batch = dict[str, Tensor]
 class Inputs(Protocol):
     def features(self, example: Example, notes: Notes | None = None) -> Features:
         """Counts, in `notes`, a text that had to be cut."""
+
+    def token_spans(self, example: Example) -> list[Span | None]:
+        """Where in the text each of the `input_ids` is; None for those that a format adds."""
 
     def collate(self, features: Sequence[Features]) -> Batch: ...
 

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..data.example import Example, Parse
+from ..data.example import Example, Parse, Span
 from ..data.reading import Notes
 from ..errors import InputError
 from ..settings import DEFAULT_PARSER, PARSES_IN_FILE, Transformer
@@ -28,6 +28,10 @@ class SubwordInputs:
     def features(self, example: Example, notes: Notes | None = None) -> Features:
         tokens = self.layout.tokens(example.text, example.aspect, example.span, notes)
         return self._features(example, tokens)
+
+    def token_spans(self, example: Example) -> list[Span | None]:
+        tokens = self.layout.tokens(example.text, example.aspect, example.span)
+        return [token.span for token in tokens]
 
     def collate(self, features: Sequence[Features]) -> Batch:
         return Collator(self.tokenizer)(features)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import regex
 
-from ..data.example import Example
+from ..data.example import Example, Span
 from ..data.reading import Notes
 from ..errors import UnsuitableError, quote, quote_all
 from .inputs import Batch, Features, pad, window
@@ -31,6 +31,7 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
+_CLUSTER = regex.compile(r"\X")
 
 
 def normalise(text: str) -> str:
@@ -43,9 +44,36 @@ def split_words(text: str) -> list[str]:
 
 def words_of(example: Example) -> tuple[list[str], list[str], list[str]]:
     """The words before the aspect, of it, and after it. With no span, all come before."""
+    before, inside, after = (split_words(example.text[slice(*part)]) for part in _parts(example))
+    return before, inside, after
+
+
+def located_words(example: Example) -> list[Span]:
+    """Where each of `words_of` is in the text."""
+    spans = []
+    for start, end in _parts(example):
+        # Normalising changes lengths, so each new character is traced to the one that it was.
+        clusters = _CLUSTER.finditer(example.text, start, end)
+        origins = [cluster.span() for cluster in clusters for _ in normalise(cluster[0])]
+        for word in _WORD.finditer(normalise(example.text[start:end])):
+            first, last = (
+                origins[min(i, len(origins) - 1)] for i in (word.start(), word.end() - 1)
+            )
+            spans.append((first[0], last[1]))
+    return spans
+
+
+def _parts(example: Example) -> tuple[Span, Span, Span]:
     start, end = example.span or (len(example.text), len(example.text))
-    before, after = example.text[:start], example.text[end:]
-    return split_words(before), split_words(example.text[start:end]), split_words(after)
+    return (0, start), (start, end), (end, len(example.text))
+
+
+def _window_of(example: Example) -> tuple[list[str], Span, slice]:
+    """All the words, which of them are the aspect, and which are kept."""
+    before, inside, after = words_of(example)
+    words, first = before + inside + after, len(before) if inside else 0
+    aspect = first, first + len(inside)
+    return words, aspect, window(len(words), *aspect, MOST_WORDS)
 
 
 @dataclass(frozen=True)
@@ -58,16 +86,17 @@ class WordInputs:
         return {word: index for index, word in enumerate(self.words, FIRST_WORD)}
 
     def features(self, example: Example, notes: Notes | None = None) -> Features:
-        before, inside, after = words_of(example)
-        words, first = before + inside + after, len(before) if inside else 0
-        kept = window(len(words), first, first + len(inside), MOST_WORDS)
+        words, (first, end), kept = _window_of(example)
         if notes and len(words) > MOST_WORDS:
             notes.add(f"cut to the {MOST_WORDS:,} words around the aspect")
         return {
             "input_ids": self._word_ids(words[kept]),
             "aspect_ids": self._aspect_ids(example.aspect),
-            "aspect_words": [first - kept.start, first - kept.start + len(inside)],
+            "aspect_words": [first - kept.start, end - kept.start],
         }
+
+    def token_spans(self, example: Example) -> list[Span | None]:
+        return [*located_words(example)[_window_of(example)[2]]] or [None]
 
     def collate(self, features: Sequence[Features]) -> Batch:
         return {key: pad(features, key, PADDING) for key in features[0]}

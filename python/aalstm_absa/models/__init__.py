@@ -1,1 +1,1 @@
-"""The networks. Each maps a batch of its inputs to class scores, (B, classes)."""
+"""The networks. Each maps a batch of its inputs to scores: a classifier's are (B, classes)."""

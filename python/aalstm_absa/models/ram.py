@@ -5,17 +5,9 @@ from torch import Tensor, nn
 
 from ..formats.inputs import Batch
 from ..settings import Recurrent
-from .recurrent import AdditiveAttention, RecurrentModel
+from .recurrent import AdditiveAttention, RecurrentModel, distances_from_aspect
 
 HOPS = 3
-
-
-def offsets_from_aspect(aspect_words: Tensor, mask: Tensor) -> Tensor:
-    """(B, T): each word's signed distance to the aspect, as a share of the sentence's length."""
-    position = torch.arange(mask.shape[1], device=mask.device)
-    first, last = aspect_words[:, :1], aspect_words[:, 1:] - 1
-    distance = (position - first).clamp(max=0) + (position - last).clamp(min=0)
-    return distance / mask.sum(1, keepdim=True)
 
 
 class RAM(RecurrentModel):
@@ -31,7 +23,8 @@ class RAM(RecurrentModel):
         words, mask = self.embed(batch["input_ids"])
         aspect = self.aspect_vector(batch["aspect_ids"])
         states, _ = self.encoder(words, mask, aspect)
-        offsets = offsets_from_aspect(batch["aspect_words"], mask).unsqueeze(2)
+        distances = distances_from_aspect(batch["aspect_words"], mask)
+        offsets = (distances / mask.sum(1, keepdim=True)).unsqueeze(2)
         memory = torch.cat([(1 - offsets.abs()) * states, offsets], 2)  # (B, T, 2H + 1)
         keys = self.attention.keys(memory, mask)
         episode = memory.new_zeros(len(memory), self.update.hidden_size)

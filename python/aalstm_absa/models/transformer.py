@@ -21,13 +21,17 @@ def has_segments(encoder: Any) -> bool:
     return bool(getattr(encoder.config, "type_vocab_size", 0) > 1)
 
 
+def make_head(architecture: Transformer, inputs: int, size: int, classes: int) -> nn.Sequential:
+    hidden = [nn.Linear(inputs, size), nn.ReLU()] if architecture.head == "mlp" else []
+    output = nn.Linear(size if hidden else inputs, classes)
+    return nn.Sequential(*hidden, nn.Dropout(architecture.dropout), output)
+
+
 class TransformerClassifier(nn.Module):
     def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
         super().__init__()
-        size, dropout = encoder.config.hidden_size, nn.Dropout(architecture.dropout)
-        hidden = [nn.Linear(size, size), nn.ReLU()] if architecture.head == "mlp" else []
-        self.encoder = encoder
-        self.head = nn.Sequential(*hidden, dropout, nn.Linear(size, classes))
+        size = encoder.config.hidden_size
+        self.encoder, self.head = encoder, make_head(architecture, size, size, classes)
 
     def forward(self, batch: Batch) -> Tensor:
         states = run_encoder(self.encoder, batch).last_hidden_state

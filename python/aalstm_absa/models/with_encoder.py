@@ -26,6 +26,7 @@ from ..formats.trees import NO_RELATION
 from ..settings import DEFAULT_PARSER, PARSES_IN_FILE, Transformer
 from ..storage import read_json
 from .rgat import RGAT
+from .taggers import TransformerTagger
 from .transformer import TransformerClassifier, has_segments
 
 _NO_CODE = {"trust_remote_code": False}
@@ -86,7 +87,8 @@ def _network(
 ) -> nn.Module:
     if isinstance(inputs, TreeInputs):
         return RGAT(architecture, encoder, inputs.id_count, classes)
-    return TransformerClassifier(architecture, encoder, classes)
+    kind = TransformerTagger if architecture.family == "tagger" else TransformerClassifier
+    return kind(architecture, encoder, classes)
 
 
 def _check_encoder(architecture: Transformer, encoder: Any, missing: Sequence[str]) -> None:

@@ -24,8 +24,9 @@ from .ian import IAN
 from .lstm import LastState
 from .ram import RAM
 from .recurrent import RecurrentModel
+from .taggers import RecurrentTagger
 
-_FAMILIES = {"lstm": LastState, "atae": ATAE, "ian": IAN, "ram": RAM}
+_FAMILIES = {"lstm": LastState, "atae": ATAE, "ian": IAN, "ram": RAM, "tagger": RecurrentTagger}
 
 
 def create(

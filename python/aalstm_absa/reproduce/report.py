@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ..terminal import SCORE_NAMES
 from .runs import Plan
 from .tables import TABLES, Row
 
@@ -28,6 +29,9 @@ def write(table: str, results: Results, plan: Plan) -> str:
 
 def _markdown(table: str, results: Results, plan: Plan) -> str:
     protocol = plan.protocol(results[0][0])
+    metrics = ["f1"] if "f1" in results[0][0].paper else ["accuracy", "macro_f1"]
+    header = ["model", "data", "seeds", SCORE_NAMES[metrics[0]], "paper", "difference"]
+    header += [name for metric in metrics[1:] for name in (SCORE_NAMES[metric], "paper")]
     lines = [
         f"# {TABLES[table].title}",
         "",
@@ -35,21 +39,24 @@ def _markdown(table: str, results: Results, plan: Plan) -> str:
         f"learning rate of {protocol.learning_rate:g}, {protocol.precision}. "
         f"{_CHOSEN_ON[protocol.select]} Scores are means over seeds, with the sample deviation.",
         "",
-        "| model | data | seeds | accuracy | paper | difference | macro-F1 | paper |",
-        "|---|---|---|---|---|---|---|---|",
+        f"| {' | '.join(header)} |",
+        "|---" * len(header) + "|",
     ]
     for row, runs in results:
-        accuracy, f1 = _scores(runs, "accuracy"), _scores(runs, "macro_f1")
-        known = accuracy and "accuracy" in row.paper
-        difference = f"{statistics.mean(accuracy) - row.paper['accuracy']:+.2f}" if known else ""
-        papers = [f"{row.paper[n]:.2f}" if n in row.paper else "" for n in ("accuracy", "macro_f1")]
-        cells = [_summary(accuracy), papers[0], difference, _summary(f1), papers[1]]
-        lines.append(f"| {' | '.join([_model(row), _data(row), str(len(runs)), *cells])} |")
+        cells = [_model(row), _data(row), str(len(runs))]
+        for metric in metrics:
+            scores, paper = _scores(runs, metric), row.paper.get(metric)
+            cells += [_summary(scores), f"{paper:.2f}" if paper else ""]
+            if metric == metrics[0]:
+                cells.append(f"{statistics.mean(scores) - paper:+.2f}" if scores and paper else "")
+        lines.append(f"| {' | '.join(cells)} |")
+    if "f1" in metrics:
+        lines += ["", "Our F1 is over words and the paper's over subwords. ARTS-OE is row-wise."]
     return "\n".join(lines) + "\n"
 
 
 def _plot(table: str, results: Results) -> Figure:
-    metric = "accuracy" if "accuracy" in results[0][0].paper else "macro_f1"
+    metric = next(iter(results[0][0].paper))
     panels = list(dict.fromkeys(_data(row) for row, _ in results))
     models = list(dict.fromkeys(_model(row) for row, _ in results))
     figure = Figure((2 + 2.6 * max(2, len(panels)), 1.7 + 0.3 * len(models)), layout="constrained")
@@ -65,7 +72,7 @@ def _plot(table: str, results: Results) -> Figure:
             mark = panel.errorbar(statistics.mean(scores), y, xerr=spread, fmt="o", color="C0")
             marks["ours, with the deviation over seeds"] = mark
     for name, panel in axes.items():
-        panel.set(xlabel=f"{metric} (%)", ylim=(len(models) - 0.5, -0.5))
+        panel.set(xlabel=f"{SCORE_NAMES[metric]} (%)", ylim=(len(models) - 0.5, -0.5))
         panel.set_title(name, fontsize="medium")
         panel.set_yticks(range(len(models)), models)
         panel.grid(color="0.92")

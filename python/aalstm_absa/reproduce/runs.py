@@ -12,7 +12,7 @@ from ..data.fetch import fetch
 from ..data.files import read
 from ..data.reading import ReadOptions
 from ..errors import InputError
-from ..settings import RECIPES, Protocol, Recipe, Transformer
+from ..settings import Protocol, Recipe, Transformer
 from ..storage import read_json, write_json
 from .tables import DATASETS, TABLES, TEST_FILES, Row
 
@@ -34,11 +34,11 @@ class Plan:
         return range(self.seeds or TABLES[row.table].seeds)
 
     def protocol(self, row: Row, seed: int = 0) -> Protocol:
-        papers = replace(RECIPES[row.model].protocol, select=TABLES[row.table].select, seed=seed)
+        papers = replace(row.recipe.protocol, select=TABLES[row.table].select, seed=seed)
         return replace(papers, **self.changes)
 
     def recipe(self, row: Row, seed: int) -> Recipe:
-        architecture = RECIPES[row.model].architecture
+        architecture = row.recipe.architecture
         if isinstance(architecture, Transformer):
             architecture = replace(architecture, encoder=row.encoder)
             if row.dataset == "laptops-parsed":
@@ -89,8 +89,10 @@ def _run(rows: list[Row], seed: int, plan: Plan) -> None:
     first, files = rows[0], DATASETS[rows[0].dataset]
     out, recipe = plan.folder(first, seed) / "model", plan.recipe(first, seed)
     reading = ReadOptions(files.task)
+    as_authors = replace(reading, row_wise=True)
     tests = [
-        usable(read(path(TEST_FILES[row.tested_on]), reading), recipe.architecture) for row in rows
+        usable(read(path(TEST_FILES[row.tested_on]), as_authors), recipe.architecture)
+        for row in rows
     ]
     terminal.say(f"== {first.model} on {first.dataset}, seed {seed}")
     was_kept = (out / DESCRIPTION_FILE).exists()  # by a table that shares this run
@@ -98,10 +100,10 @@ def _run(rows: list[Row], seed: int, plan: Plan) -> None:
         parts = path(files.train), path(files.dev) if files.dev else None, path(files.test)
         vectors = None if first.encoder else plan.vectors
         train(Job(first.model, recipe, out, *parts, reading, vectors, device=plan.device))
-    classifier = load(out, plan.device)
-    record = classifier.description.training
+    model = load(out, plan.device)
+    record = model.description.training
     for row, data in zip(rows, tests, strict=True):
-        scores = record["test"] if row.tested_on == row.dataset else evaluate(classifier, data)
+        scores = record["test"] if row.tested_on == row.dataset else evaluate(model, data)
         write_json(plan.scores_file(row, seed), {**record, "test": scores})
     if not (plan.keep_models or was_kept):
         shutil.rmtree(out)

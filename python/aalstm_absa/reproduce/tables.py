@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..data.example import Task
 from ..errors import InputError, quote
-from ..settings import Selection
+from ..settings import Recipe, Selection, recipe_named
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ TABLES = {
     "table5": Table("Xing and Tsang, Table 5: across domains"),
     "ma-table3": Table("Ma et al., Table 3: standard and robustness sets", 5, "dev"),
     "ma-table5": Table("Ma et al., Table 5: pooling", 5, "dev"),
+    "ma-table4": Table("Ma et al., Table 4: opinion extraction", 5, "dev"),
+    "ma-table6": Table("Ma et al., Table 6: opinions without the aspect vector", 5, "dev"),
 }
 
 
@@ -62,10 +64,14 @@ DATASETS = {
     ),
     "restaurants-ma": _ma("Rest"),
     "laptops-ma": _ma("Laptop"),
+    "restaurants-towe": Files("towe/14res/train.tsv", "towe/14res/test.tsv", task="opinion"),
+    "laptops-towe": Files("towe/14lap/train.tsv", "towe/14lap/test.tsv", task="opinion"),
 }
 TEST_FILES = {name: files.test for name, files in DATASETS.items()} | {
     "restaurants-arts": "arts/rest_test_enriched.json",
     "laptops-arts": "arts/laptop_test_enriched.json",
+    "restaurants-arts-oe": "ascm4absa/ARTS-OE-REST/test.tsv",
+    "laptops-arts-oe": "ascm4absa/ARTS-OE-LAP/test.tsv",
 }
 
 
@@ -76,7 +82,11 @@ class Row:
     encoder: str  # empty for the LSTM models
     dataset: str
     tested_on: str
-    paper: dict[str, float]  # accuracy and macro_f1, as far as they are known
+    paper: dict[str, float]  # accuracy and macro_f1, as far as they are known, or a tagger's f1
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_named(self.model, DATASETS[self.dataset].task)
 
 
 def all_rows() -> list[Row]:
@@ -85,7 +95,7 @@ def all_rows() -> list[Row]:
 
 
 def _row(cells: dict[str, str]) -> Row:
-    paper = {name: float(cells[name]) for name in ("accuracy", "macro_f1") if cells[name]}
+    paper = {name: float(cells[name]) for name in ("accuracy", "macro_f1", "f1") if cells[name]}
     tested_on = cells["tested_on"] or cells["dataset"]
     return Row(cells["table"], cells["model"], cells["encoder"], cells["dataset"], tested_on, paper)
 

@@ -4,16 +4,17 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch.nn.functional import cross_entropy
 
-from ..classifier import Classifier
 from ..errors import InputError
 from ..evaluation import Encoded, headline
-from ..formats.inputs import Features
+from ..formats.inputs import Features, pad
+from ..model import IGNORED, Model
 from ..settings import Protocol
 from .batches import shuffled_batches
 from .checkpoint import Checkpoint, Weights
@@ -37,16 +38,14 @@ def rate_share(protocol: Protocol, step: int, steps: int) -> float:
 
 
 class Loop:
-    def __init__(
-        self, classifier: Classifier, protocol: Protocol, accelerator: Accelerator
-    ) -> None:
-        self.classifier, self.protocol, self.accelerator = classifier, protocol, accelerator
-        self.network = classifier.network.to(accelerator.device)
+    def __init__(self, model: Model[Any], protocol: Protocol, accelerator: Accelerator) -> None:
+        self.model, self.protocol, self.accelerator = model, protocol, accelerator
+        self.network = model.network.to(accelerator.device)
         self.trained = [p for p in self.network.parameters() if p.requires_grad]
         kind = torch.optim.AdamW if protocol.decoupled_decay else torch.optim.Adam
         rate, decay = protocol.learning_rate, protocol.weight_decay
         optimizer = kind(self.trained, rate, weight_decay=decay, fused=True)
-        self.model, self.optimizer = accelerator.prepare(self.network, optimizer)
+        self.prepared, self.optimizer = accelerator.prepare(self.network, optimizer)
 
     def epochs(
         self, train: Encoded, selection: Encoded, state: Checkpoint, track: Track
@@ -57,8 +56,7 @@ class Loop:
         while not self._finished(state.history):
             epoch, start = len(state.history) + 1, time.perf_counter()
             loss = self._train(train, epoch, track)
-            predicted = self._predict(selection.features)
-            scores = headline(selection.labels, predicted)
+            scores = headline(self.model, selection.truth, self._answers(selection.features))
             state.history.append({"loss": loss, **scores, "seconds": time.perf_counter() - start})
             state.weights = self._weights()
             if best_epoch(state.history, self.protocol) == epoch:
@@ -68,7 +66,7 @@ class Loop:
                 state.loss_scaler = self.accelerator.scaler.state_dict()
             yield
         # What is saved, and scored for the record, is in full precision.
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        self.accelerator.unwrap_model(self.prepared, keep_fp32_wrapper=False)
         self.network.load_state_dict(state.best_weights, strict=False)
 
     def _finished(self, history: list[dict[str, float]]) -> bool:
@@ -86,38 +84,44 @@ class Loop:
         lengths = [len(features["input_ids"]) for features in data.features]
         batches = shuffled_batches(lengths, protocol.batch_size, protocol.bucketed, generator)
 
-        self.model.train()
+        targets = list(map(self.model.targets, data.features, data.truth))
+        counts = [len(row) - row.count(IGNORED) for row in targets]  # one label, or a tag a word
+
+        self.prepared.train()
         total = torch.zeros((), device=accelerator.device)
         for step, batch in enumerate(track(batches, epoch), (epoch - 1) * len(batches)):
             # A process left without an example must still join the reduction, with a zero.
             mine = batch[rank::processes]
-            loss = self._summed_loss(data, mine or batch[:1]) * bool(mine)
+            loss = self._summed_loss(data.features, targets, mine or batch[:1]) * bool(mine)
             total += loss.detach()
-            accelerator.backward(loss * processes / len(batch))  # gradients are then averaged
+            count = max(1, sum(counts[row] for row in batch))
+            accelerator.backward(loss * processes / count)  # gradients are then averaged
             if protocol.max_gradient_norm:
                 accelerator.clip_grad_norm_(self.trained, protocol.max_gradient_norm)
             share = rate_share(protocol, step, protocol.epochs * len(batches))
             self.optimizer.param_groups[0]["lr"] = protocol.learning_rate * share
             self.optimizer.step()
             self.optimizer.zero_grad()
-        mean = float(accelerator.reduce(total, "sum")) / len(lengths)
+        mean = float(accelerator.reduce(total, "sum")) / max(1, sum(counts))
         if not math.isfinite(mean):
             raise InputError(f"the loss became {mean} in epoch {epoch}; lower --learning-rate")
         return mean
 
-    def _summed_loss(self, data: Encoded, rows: list[int]) -> torch.Tensor:
-        device = self.accelerator.device
-        batch = self.classifier.inputs.collate([data.features[row] for row in rows])
-        scores = self.model({key: value.to(device) for key, value in batch.items()})
-        labels = torch.tensor([data.labels[row] for row in rows], device=device)
-        return cross_entropy(scores, labels, reduction="sum")
+    def _summed_loss(
+        self, features: list[Features], targets: list[list[int]], rows: list[int]
+    ) -> torch.Tensor:
+        scores = self.prepared(self.model.batch([features[row] for row in rows])).flatten(0, -2)
+        wanted = pad([{"targets": targets[row]} for row in rows], "targets", IGNORED).flatten()
+        return cross_entropy(
+            scores, wanted.to(scores.device), ignore_index=IGNORED, reduction="sum"
+        )
 
-    def _predict(self, features: list[Features]) -> list[int]:
+    def _answers(self, features: list[Features]) -> list[Any]:
         """Each process takes a run of the examples, and all learn the whole result."""
         rank, processes = self.accelerator.process_index, self.accelerator.num_processes
         mine = features[len(features) * rank // processes : len(features) * (rank + 1) // processes]
-        predicted: list[int] = gather_object(self.classifier.probabilities(mine).argmax(1).tolist())
-        return predicted
+        answers: list[Any] = gather_object(self.model.answers(mine))
+        return answers
 
     def _weights(self) -> Weights:
         frozen = {name for name, p in self.network.named_parameters() if not p.requires_grad}

@@ -16,12 +16,14 @@ from rich import progress
 from aalstm_cuda import AALSTM
 
 from .. import folder, terminal
-from ..classifier import Classifier, Description
+from ..data.example import Example
 from ..data.files import Dataset, read
+from ..data.opinions import TAGS
 from ..data.reading import ReadOptions
 from ..errors import InputError, quote_all
 from ..evaluation import encoded, evaluate, usable
 from ..formats.inputs import Inputs
+from ..model import Description, Model
 from ..models import with_words
 from ..settings import EXTRA_WORDS, Backend, Protocol, Recipe, Recurrent, needs_span
 from .batches import split_by_sentence
@@ -52,19 +54,19 @@ class Job:
     overwrite: bool = False
 
 
-def train(job: Job) -> Classifier | None:
+def train(job: Job) -> Model[Any] | None:
     """Trains, or resumes, and saves. Under torchrun, only the first process has a result."""
     _check(job)
     accelerator = _accelerator(job)
     is_main, protocol = accelerator.is_main_process, job.recipe.protocol
     say = terminal.say if is_main else lambda _: None
     data = _datasets(job, say)
-    classifier = _new_classifier(job, data)
-    parts = {name: encoded(classifier, part) for name, part in data.items()}
+    model = _new_model(job, data)
+    parts = {name: encoded(model, part) for name, part in data.items()}
     for path, notes in {part.path: part.notes for part in data.values()}.items():
         for note in notes:
             say(f"{path}: {note}")
-    state = Checkpoint(_fingerprint(classifier, protocol, parts, accelerator.num_processes))
+    state = Checkpoint(_fingerprint(model, protocol, parts, accelerator.num_processes))
     path = job.out / folder.CHECKPOINT_FILE
 
     with _claim(job) if is_main else nullcontext():
@@ -82,7 +84,7 @@ def train(job: Job) -> Classifier | None:
             options: dict[str, Any] = {"console": console, "transient": True}
             yield from progress.track(batches, title, **options) if shown else batches
 
-        loop = Loop(classifier, protocol, accelerator)
+        loop = Loop(model, protocol, accelerator)
         for _ in loop.epochs(parts["train"], parts[protocol.select], state, track):
             if is_main:
                 state.write(path)
@@ -90,11 +92,11 @@ def train(job: Job) -> Classifier | None:
         accelerator.end_training()
         if not is_main:
             return None
-        record = _record(classifier, protocol, state, data)
-        classifier.description = replace(classifier.description, training=record)
-        folder.save(classifier, job.out)
+        record = _record(model, protocol, state, data)
+        model.description = replace(model.description, training=record)
+        folder.save(model, job.out)
         path.unlink()
-    return classifier
+    return model
 
 
 def _check(job: Job) -> None:
@@ -142,7 +144,7 @@ def _accelerator(job: Job) -> Accelerator:
     )
     if on_cpu and precision == "fp16":
         raise InputError("--precision fp16 needs a GPU; on a CPU use bf16")
-    # An encoder may have parts that the classifier does not read, such as BERT's pooler.
+    # An encoder may have parts that the head does not read, such as BERT's pooler.
     partly_used = not isinstance(job.recipe.architecture, Recurrent)
     return Accelerator(
         cpu=on_cpu,
@@ -156,23 +158,38 @@ def _datasets(job: Job, say: Callable[[str], None]) -> dict[str, Dataset]:
     for name, path in (("train", job.train), ("dev", job.dev), ("test", job.test)):
         if path:
             data[name] = usable(read(path, job.reading), job.recipe.architecture)
-            counts = Counter(example.label for example in data[name].examples)
-            listed = ", ".join(f"{count:,} {label}" for label, count in counts.most_common(12))
-            say(f"{path}: {counts.total():,} examples ({listed}{', ...' * (len(counts) > 12)})")
+            say(f"{path}: {len(data[name].examples):,} examples ({_contents(data[name], job)})")
     if job.recipe.protocol.select == "dev" and not job.dev:
         data["train"], data["dev"] = split_by_sentence(data["train"], job.recipe.protocol.seed)
         say(f"holding out {len(data['dev'].examples):,} examples, by sentence, as the dev set")
     return data
 
 
-def _new_classifier(job: Job, data: dict[str, Dataset]) -> Classifier:
-    architecture, task, examples = job.recipe.architecture, job.reading.task, data["train"].examples
-    # The whole training file, of which the dev set may be a part.
-    known = [e for part in data.values() if part.path == job.train for e in part.examples]
-    labels = sorted({example.label or "" for example in known})
+def _contents(data: Dataset, job: Job) -> str:
+    if job.reading.task == "opinion":
+        return f"{sum(len(example.opinions or ()) for example in data.examples):,} opinions"
+    counts = Counter(example.label for example in data.examples)
+    listed = ", ".join(f"{count:,} {label}" for label, count in counts.most_common(12))
+    return listed + ", ..." * (len(counts) > 12)
+
+
+def _labels(job: Job, examples: list[Example]) -> list[str]:
+    if job.reading.task == "opinion":
+        if not any(example.opinions for example in examples):
+            raise InputError(f"{job.train}: no aspect has an opinion in its text")
+        return TAGS
+    labels = sorted({example.label or "" for example in examples})
     if not 2 <= len(labels) <= MOST_LABELS:
         cause = f"has {len(labels):,} different labels ({quote_all(labels, 4)})"
         raise InputError(f"{job.train}: {cause}, expected 2 to {MOST_LABELS:,}")
+    return labels
+
+
+def _new_model(job: Job, data: dict[str, Dataset]) -> Model[Any]:
+    architecture, task, examples = job.recipe.architecture, job.reading.task, data["train"].examples
+    # The whole training file, of which the dev set may be a part.
+    known = [e for part in data.values() if part.path == job.train for e in part.examples]
+    labels = _labels(job, known)
 
     torch.manual_seed(job.recipe.protocol.seed)
     inputs: Inputs
@@ -197,32 +214,32 @@ def _new_classifier(job: Job, data: dict[str, Dataset]) -> Classifier:
         if isinstance(module, AALSTM):
             module.backend = job.backend
     description = Description(folder.FORMAT_VERSION, job.model, task, labels, architecture)
-    return Classifier(description, inputs, network)
+    return folder.assemble(description, inputs, network)
 
 
-def _fingerprint(classifier: Classifier, *settings: object) -> str:
-    digest = hashlib.sha256(repr((classifier.description, settings)).encode())
+def _fingerprint(model: Model[Any], *settings: object) -> str:
+    digest = hashlib.sha256(repr((model.description, settings)).encode())
     # Pretrained vectors, and the biases that tell one encoder from another. A newly drawn matrix
     # may differ in its last bits on the machine that resumes.
-    for weight in classifier.network.parameters():
+    for weight in model.network.parameters():
         if not weight.requires_grad or weight.dim() == 1:
             digest.update(weight.detach().contiguous().numpy().data)
     return digest.hexdigest()
 
 
 def _epoch_line(history: list[dict[str, float]], protocol: Protocol) -> str:
-    line = "loss {loss:.4f}, {0} accuracy {accuracy:.2f}, macro-F1 {macro_f1:.2f}, {seconds:.1f} s"
-    best = " *" if best_epoch(history, protocol) == len(history) else ""
-    return f"epoch {len(history)}: {line.format(protocol.select, **history[-1])}{best}"
+    last, best = history[-1], " *" if best_epoch(history, protocol) == len(history) else ""
+    scores = f"{protocol.select} {terminal.score_line(last)}"
+    return f"epoch {len(history)}: loss {last['loss']:.4f}, {scores}, {last['seconds']:.1f} s{best}"
 
 
 def _record(
-    classifier: Classifier, protocol: Protocol, state: Checkpoint, data: dict[str, Dataset]
+    model: Model[Any], protocol: Protocol, state: Checkpoint, data: dict[str, Dataset]
 ) -> dict[str, Any]:
     best = best_epoch(state.history, protocol)
     record = {"protocol": asdict(protocol), "best_epoch": best, "history": state.history}
     if "test" in data:
         known = protocol.select == "test" and protocol.precision == "fp32"
-        scores = state.history[best - 1] if known else evaluate(classifier, data["test"])
-        record["test"] = {name: scores[name] for name in ("accuracy", "macro_f1")}
+        scores = state.history[best - 1] if known else evaluate(model, data["test"])
+        record["test"] = {name: scores[name] for name in terminal.SCORE_NAMES if name in scores}
     return record

@@ -1,0 +1,121 @@
+"""Opinion spans: as files give them, where they are in the text, and as BIO tags."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..errors import quote
+from .example import LONGEST_NAME, Span, best_mentions, spells, trimmed
+from .reading import Notes, is_missing
+from .source import LineError
+
+MOST_OPINIONS = 1_000  # of one aspect
+
+TAGS = ["O", "B", "I"]
+OUTSIDE, BEGIN, INSIDE = range(3)
+
+Opinion = Span | str  # offsets, or words
+
+
+def listed(line: int, cell: object) -> list[Opinion]:
+    """A cell's opinions: a list of pairs or of words, that list as text, or words; more words."""
+    if isinstance(cell, str):
+        cell = _from_text(line, cell.strip())
+    if cell is None or cell != cell:  # pandas writes NaN
+        return []
+    items: list[Any] = [cell] if _is_pair(cell) or not isinstance(cell, list) else cell
+    if len(items) > MOST_OPINIONS:
+        raise LineError(line, f"has {len(items):,} opinions; the limit is {MOST_OPINIONS:,}")
+    for item in items:
+        if not (_is_pair(item) or (isinstance(item, str) and len(item) <= LONGEST_NAME)):
+            raise LineError(line, f"an opinion is {quote(item)}, expected [start, end] or words")
+    return [item if isinstance(item, str) else (item[0], item[1]) for item in items if item != ""]
+
+
+def located(
+    line: int, text: str, aspect: Span, opinions: Sequence[Opinion], notes: Notes
+) -> tuple[Span, ...]:
+    """In the text's order. Words mean their mention nearest to the aspect."""
+    spans: set[Span] = set()
+    for opinion in opinions:
+        if not isinstance(opinion, str):
+            if not (span := trimmed(text, opinion)):
+                raise LineError(line, f"the opinion {list(opinion)} marks no part of the text")
+            spans.add(span)
+        elif opinion.strip() and (mentions := best_mentions(text, opinion)):
+            if len(mentions) > 1:
+                notes.add("no offsets, so the opinion nearest to the aspect was taken", line)
+            spans.add(_nearest([m for m in mentions if m not in spans] or mentions, aspect))
+        else:
+            notes.add("opinions left out, not in the text", line)
+    return tuple(sorted(spans))
+
+
+def reconciled(
+    line: int, text: str, words: list[Opinion], positions: list[Opinion], notes: Notes
+) -> list[Opinion]:
+    """ARTS-OE lists both. Some of its positions are wrong, and some of its words have none."""
+    names = [word for word in words if isinstance(word, str) and word.strip()]
+    found: list[Opinion] = []
+    for index, given in enumerate(positions):
+        if isinstance(given, str) or not names or any(spells(text, given, n) for n in names):
+            found.append(given)
+        elif len(names) == len(positions) and (mentions := best_mentions(text, names[index])):
+            notes.add("repaired, offsets moved to the opinion's nearest mention", line)
+            found.append(_nearest(mentions, given))
+        elif span := trimmed(text, given):
+            notes.add("kept, opinion offsets that spell other words than those listed", line)
+            found.append(span)
+        else:
+            notes.add("opinions left out, not in the text", line)
+    for _ in names[len(positions) :]:
+        notes.add("opinions left out, listed without a position", line)
+    return found
+
+
+def runs(tags: Iterable[int]) -> list[Span]:
+    """[first, end) in words. B opens a run, I extends an open one, and a stray I is ignored."""
+    found: list[Span] = []
+    for index, tag in enumerate(tags):
+        if tag == BEGIN:
+            found.append((index, index + 1))
+        elif tag == INSIDE and found and found[-1][1] == index:
+            found[-1] = found[-1][0], index + 1
+    return found
+
+
+def tags_of(word_runs: Iterable[Span], count: int) -> list[int]:
+    """Runs that overlap become one."""
+    tags = [OUTSIDE] * count
+    for first, end in sorted(word_runs):
+        tags[first] = tags[first] or BEGIN
+        tags[first + 1 : end] = [INSIDE] * (end - first - 1)
+    return tags
+
+
+def _from_text(line: int, cell: str) -> object:
+    if is_missing(cell):
+        return None
+    if re.fullmatch(r"[\d\s,;:()\[\]-]+", cell) and re.search(r"[^\d\s]", cell):
+        numbers = [int(digits[:18]) for digits in re.findall(r"\d+", cell)]
+        if len(numbers) % 2 or re.search(r"(?<![\d\s])\s*-", cell):
+            raise LineError(line, f"the opinions are {quote(cell)}, expected [start, end] pairs")
+        return [numbers[index : index + 2] for index in range(0, len(numbers), 2)]
+    if not cell.startswith("["):
+        return [words.strip() for words in re.split("[;|]", cell)]
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        # As Python prints a list of strings, which is what pandas saves.
+        if quoted := re.findall(r"""'([^']*)'|"([^"]*)\"""", cell):
+            return [single or double for single, double in quoted]
+    raise LineError(line, f"the opinions are {quote(cell)}, expected a list of pairs or of words")
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list) and list(map(type, value)) == [int, int]
+
+
+def _nearest(mentions: list[Span], span: Span) -> Span:
+    return min(mentions, key=lambda mention: max(mention[0] - span[1], span[0] - mention[1]))

@@ -1,0 +1,64 @@
+"""Explanations as one HTML page, which loads nothing and runs nothing."""
+
+from collections.abc import Sequence
+from html import escape
+
+from ..terminal import harmless
+from .view import Explanation, measures, roles, verdict
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>aalstm explain</title>
+<style>
+:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif; }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
+h1 { font-size: 1.3rem; }
+h2 { font-size: 1.1rem; margin: 2rem 0 .5rem; padding-top: 1rem; border-top: 1px solid #8884; }
+dl { display: grid; grid-template-columns: 10rem 1fr; gap: .4rem 1rem; align-items: baseline; }
+@media (max-width: 40rem) { dl { grid-template-columns: 1fr; } }
+dt, p { opacity: .75; font-size: .875rem; }
+dd { margin: 0; --tint: 40 120 230; }
+dd:first-of-type { --tint: 240 120 20; }
+dd span { display: inline-block; margin-bottom: .2rem; padding: .1rem .3rem; text-align: center;
+  border-radius: .25rem; background: rgb(var(--tint) / calc(.65 * var(--shade))); }
+small { display: block; font-size: .7rem; font-variant-numeric: tabular-nums; }
+.aspect bdi { font-weight: bold; text-decoration: underline; }
+.opinion bdi { font-weight: bold; font-style: italic; }
+.added bdi { opacity: .6; }
+</style>
+"""
+_KEY = (
+    "Saliency is each word's share of the gradient of the prediction. The aspect is underlined, "
+    "opinions are in italics, and what the input format adds is grey."
+)
+_GATE_KEY = (
+    " An aspect gate is how much of the aspect vector reaches that gate of the LSTM, as the mean "
+    "over its units. Each row of gates is shaded from its lowest value to its highest."
+)
+
+
+def page(model: str, explanations: Sequence[Explanation]) -> str:
+    key = _KEY + _GATE_KEY * ("gates" in explanations[0]["words"][0])
+    sections = "".join(map(_section, explanations))
+    return f"{_HEAD}<h1>Explained by {_text(model)}</h1>\n<p>{key}</p>\n{sections}</html>\n"
+
+
+def _section(explanation: Explanation) -> str:
+    title = f"{_text(explanation['aspect'])}: {_text(verdict(explanation))}"
+    rows, word_roles = [], roles(explanation)
+    for measure in measures(explanation):
+        cells = zip(explanation["words"], word_roles, measure.values, measure.shades, strict=True)
+        words = " ".join(
+            f'<span class="{role}" style="--shade:{shade:.2f}">'
+            f"{_text(word['word'])}<small>{value:.3f}</small></span>"
+            for word, role, value, shade in cells
+        )
+        rows.append(f'<dt>{measure.name}</dt>\n<dd dir="auto">{words}</dd>\n')
+    return f"<h2>{title}</h2>\n<dl>\n{''.join(rows)}</dl>\n"
+
+
+def _text(text: str) -> str:
+    return f"<bdi>{escape(harmless(text))}</bdi>"

@@ -1,0 +1,1 @@
+"""Makes a robustness test set from labelled opinions. No torch here."""
