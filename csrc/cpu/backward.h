@@ -101,7 +101,7 @@ class Backward : PassBase<T, Gates> {
       // A sequence that ends at this step keeps the gradient of h_n in dh_.
       const Index continuing = step + 1 < chunk.end ? schedule.live(step + 1) : 0;
       team.for_rectangles(blocks, schedule.live(step), [&](Range mine, Range ranks) {
-        propagate(dz_of(step + 1), mine, {ranks.begin, std::min(ranks.end, continuing)});
+        propagate(step + 1, dz_of(step + 1), mine, {ranks.begin, std::min(ranks.end, continuing)});
         for (Index block = mine.begin; block < mine.end; ++block) {
           run_cells(direction, step, dz_of(step), block, ranks);
         }
@@ -109,8 +109,9 @@ class Backward : PassBase<T, Gates> {
       team.barrier();
     }
     if (chunk.begin > 0 || grad_.h0) {
-      team.for_rectangles(blocks, schedule.live(chunk.begin),
-                          [&](Range mine, Range ranks) { propagate(dz_, mine, ranks); });
+      team.for_rectangles(blocks, schedule.live(chunk.begin), [&](Range mine, Range ranks) {
+        propagate(chunk.begin, dz_, mine, ranks);
+      });
     }
     token_weight_gradients(team, direction, chunk, add);
     if (grad_.x) input_gradient(team, direction, chunk);
@@ -134,24 +135,28 @@ class Backward : PassBase<T, Gates> {
 
   // One rectangle of result (+)= dz * weights, where each gate's weights are `columns` panels wide.
   void times_weights(Panels<T> result, Panels<T> dz, Panels<T> weights, Index gates, Index columns,
-                     Range panels, Range rows, bool add) const {
+                     Range panels, Range rows, bool add, Index sweep = 1) const {
     if (rows.size() <= 0) return;
-    for (Index gate = 0; gate < gates; ++gate) {
+    for (Index turn = 0; turn < gates; ++turn) {
+      const Index gate = sweep < 0 ? gates - 1 - turn : turn;
       multiply(Product<T>{result.from(panels.begin, rows.begin), dz.from(gate * blocks, rows.begin),
-                          weights.from(gate * columns + panels.begin, 0), hidden, add || gate > 0},
+                          weights.from(gate * columns + panels.begin, 0), hidden, add || turn > 0,
+                          sweep * columns * weights.stride},
                rows.size(), panels.size());
     }
   }
 
-  // From one step's dz to the gradient of the h that it read.
-  void propagate(Panels<T> dz, Range panels, Range ranks) const {
-    times_weights(dh_, dz, recurrent_weights_, Gates, blocks, panels, ranks, /*add=*/false);
+  // From one step's dz to the gradient of the h that it read. The order of the gates' sum
+  // depends on the step alone, and so not on the threads or the rest of the batch.
+  void propagate(Index step, Panels<T> dz, Range panels, Range ranks) const {
+    times_weights(dh_, dz, recurrent_weights_, Gates, blocks, panels, ranks, /*add=*/false,
+                  sweep_of(step));
   }
 
   void run_cells(Index direction, Index step, Panels<T> dz, Index block, Range ranks) const {
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
       const T* const saved = reserve_ + this->reserve_at(direction, step, block, rank);
-      this->prefetch_next_block(saved, step);
+      this->prefetch_next_block(saved, step, /*sweep=*/1);
       const T* c_prev = c0_.line(block, rank);
       if (step > 0) {
         c_prev = reserve_ + this->reserve_at(direction, step - 1, block, rank) + Gates * kLine<T>;

@@ -107,7 +107,8 @@ class Forward : PassBase<T, Gates> {
       team.barrier();
       const Panels<T> from_x = from_x_.from(0, schedule.rows({chunk.begin, step}));
       team.for_rectangles(blocks, schedule.live(step), [&](Range mine, Range ranks) {
-        for (Index block = mine.begin; block < mine.end; ++block) {
+        for (Index turn = 0; turn < mine.size(); ++turn) {
+          const Index block = sweep_of(step) < 0 ? mine.end - 1 - turn : mine.begin + turn;
           for (Index first = ranks.begin; first < ranks.end; first += kGateTileRows) {
             run_tile(direction, step, from_x, block,
                      {first, std::min(ranks.end, first + kGateTileRows)});
@@ -121,18 +122,20 @@ class Forward : PassBase<T, Gates> {
   void run_tile(Index direction, Index step, Panels<T> from_x, Index block, Range ranks) const {
     alignas(kLineBytes) T tile[Gates * kGateTileRows * kLine<T>];
     const Panels<T> from_h{tile, ranks.size() * kLine<T>};
+    const Index sweep = sweep_of(step);
     if (step == 0 && !in.h0) {
       std::fill_n(tile, Gates * from_h.stride, T{0});
     } else {
       multiply(Product<T>{from_h, h_[step % 2].from(0, ranks.begin),
-                          recurrent_weights_.from(block * Gates, 0), hidden, /*add=*/false},
+                          recurrent_weights_.from(block * Gates, 0), hidden, /*add=*/false,
+                          sweep * Gates * recurrent_weights_.stride},
                ranks.size(), Gates);
     }
 
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
       // Each line that is touched also asks for its twin in the next block.
       const auto take = [&](Panels<T> matrix, Index gates, Index gate) {
-        prefetch(matrix.line(block * gates + gate, rank), gates * matrix.stride);
+        prefetch(matrix.line(block * gates + gate, rank), sweep * gates * matrix.stride);
         return matrix.at(block * gates + gate, rank);
       };
       Line<T> gate[Gates];
@@ -151,10 +154,10 @@ class Forward : PassBase<T, Gates> {
         AALSTM_UNROLL
         for (int g = 0; g < Gates; ++g) gate[g].store_to(saved + g * kLine<T>);
         next.c.store_to(saved + Gates * kLine<T>);
-        this->prefetch_next_block(saved, step);
+        this->prefetch_next_block(saved, step, sweep);
       }
       T* const y = out_.y + this->output_at(direction, step, rank) + block * kLine<T>;
-      prefetch(y, 2 * kLine<T>);
+      prefetch(y, sweep * 2 * kLine<T>);
       write_line(y, h, panel_width<T>(block, hidden));
     }
   }

@@ -7,6 +7,10 @@
 
 namespace aalstm::cpu::AALSTM_ISA {
 
+// The recurrent weights can outgrow the second-level cache. So steps sweep them forwards (1) and
+// backwards (-1) in turn, and each begins with what the last one left there.
+constexpr Index sweep_of(Index step) { return step % 2 ? -1 : 1; }
+
 template <class T, int Gates>
 class PassBase {
  protected:
@@ -39,8 +43,8 @@ class PassBase {
     return direction * shape.reserve_per_direction() + cell * kSaved * kLine<T>;
   }
 
-  AALSTM_INLINE void prefetch_next_block(const T* saved, Index step) const {
-    const Index next = schedule.live(step) * kSaved;
+  AALSTM_INLINE void prefetch_next_block(const T* saved, Index step, Index sweep) const {
+    const Index next = sweep * schedule.live(step) * kSaved;
     AALSTM_UNROLL
     for (int i = 0; i < kSaved; ++i) prefetch(saved, (next + i) * kLine<T>);
   }

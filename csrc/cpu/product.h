@@ -25,10 +25,13 @@ struct Product {
   Panels<T> right;   // (depth, panels)
   Index depth;
   bool add;  // to what the result holds, instead of replacing it
+  // Elements from this right factor to that of the caller's next product. If negative, the caller
+  // is sweeping from the last panel to the first, and so does this product.
+  Index onward = 0;
 };
 
 template <Left Layout, int Rows, int Width, class T>
-void multiply_tile(const Product<T>& p, Index row, Index panel) {
+void multiply_tile(const Product<T>& p, Index row, Index panel, Lookahead next) {
   constexpr int kVectors = Width * kLineVectors;
   constexpr bool kPlain = Layout == Left::kPlain;
   constexpr Index kRowStride = kPlain ? kLine<T> : 1, kDepthStride = kPlain ? 1 : kLine<T>;
@@ -45,6 +48,8 @@ void multiply_tile(const Product<T>& p, Index row, Index panel) {
     for (int v = 0; v < kVectors; ++v) {
       factors[v] = load(vector_at(right + k * kLine<T>, p.right.stride, v));
     }
+    // With fewer rows, the tile's own reads already take all the bandwidth.
+    if constexpr (kPlain && Rows > 2) next.fetch_next();
     AALSTM_UNROLL
     for (int r = 0; r < Rows; ++r) {
       const T scalar = left[r * kRowStride + k * kDepthStride];
@@ -77,14 +82,15 @@ void multiply_tile(const Product<T>& p, Index row, Index panel) {
 // Finds the instantiation for a tile whose size is known only at run time.
 template <Left Layout, int Rows = kTileRows, int Width = tile_panels(Rows), class T>
 AALSTM_INLINE void multiply_tile_of(Index rows, Index width, const Product<T>& p, Index row,
-                                    Index panel) {
+                                    Index panel, Lookahead next) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_tile_of<Layout, Rows - 1>(rows, width, p, row, panel);
+    if (rows < Rows) return multiply_tile_of<Layout, Rows - 1>(rows, width, p, row, panel, next);
   }
   if constexpr (Width > 1) {
-    if (width < Width) return multiply_tile_of<Layout, Rows, Width - 1>(rows, width, p, row, panel);
+    if (width < Width)
+      return multiply_tile_of<Layout, Rows, Width - 1>(rows, width, p, row, panel, next);
   }
-  multiply_tile<Layout, Rows, Width>(p, row, panel);
+  multiply_tile<Layout, Rows, Width>(p, row, panel, next);
 }
 
 // Cuts `total` into the fewest parts of at most `most`, as evenly as possible: 16 rows as 6 + 5 + 5
@@ -96,6 +102,7 @@ struct EvenParts {
       : count(ceil_div(total, most)), small(total / count), large_count(total % count) {}
 
   Index size(Index part) const { return small + (part < large_count); }
+  Index begin(Index part) const { return part * small + std::min(part, large_count); }
 };
 
 template <Left Layout = Left::kPlain, class T>
@@ -103,10 +110,21 @@ void multiply(const Product<T>& product, Index rows, Index panels) {
   if (rows <= 0) return;
   const EvenParts heights(rows, kTileRows);
   const EvenParts widths(panels, tile_panels(static_cast<int>(heights.size(0))));
-  // Rows innermost, so that a panel of the right factor comes from far away only once.
-  for (Index j = 0, panel = 0; j < widths.count; panel += widths.size(j++)) {
+  const auto strip = [&](Index turn) {
+    return product.onward < 0 ? widths.count - 1 - turn : turn;
+  };
+  // Rows innermost, so that a strip of the right factor comes from far away only once. Its tiles
+  // share the work of fetching the strip after it.
+  for (Index turn = 0; turn < widths.count; ++turn) {
+    const bool last = turn + 1 == widths.count;
+    const Index now = strip(turn), then = strip(last ? 0 : turn + 1);
+    Lookahead next(product.right.data,
+                   widths.begin(then) * product.right.stride + (last ? product.onward : 0),
+                   std::min<Index>(kLineBytes, widths.size(then) * kLineBytes / heights.count));
     for (Index i = 0, row = 0; i < heights.count; row += heights.size(i++)) {
-      multiply_tile_of<Layout>(heights.size(i), widths.size(j), product, row, panel);
+      multiply_tile_of<Layout>(heights.size(i), widths.size(now), product, row, widths.begin(now),
+                               next);
+      next.skip(product.depth);
     }
   }
 }

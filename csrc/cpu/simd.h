@@ -4,6 +4,7 @@
 // vector width and its register count. Nothing else differs between the builds.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -53,6 +54,24 @@ AALSTM_INLINE void prefetch(const T* base, Index ahead) {
   const auto address = reinterpret_cast<std::uintptr_t>(base) + ahead * sizeof(T);
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
+
+// Memory that is fetched as far as the second-level cache, a little at a time, ahead of its use. It
+// need not be valid.
+class Lookahead {
+ public:
+  template <class T>
+  Lookahead(const T* base, Index ahead, Index step_bytes)
+      : address_(reinterpret_cast<std::uintptr_t>(base) + ahead * sizeof(T)), step_(step_bytes) {}
+
+  AALSTM_INLINE void fetch_next() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address_), /*write=*/0, /*locality=*/2);
+    skip(1);
+  }
+  AALSTM_INLINE void skip(Index steps) { address_ += steps * step_; }
+
+ private:
+  std::uintptr_t address_, step_;
+};
 
 // Interleaves the low (Half = 0) or high (Half = 1) halves of two vectors.
 template <int Half, class V, std::size_t... Lane>
