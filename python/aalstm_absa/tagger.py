@@ -1,5 +1,6 @@
 """Finds an aspect's opinions, by tagging each word B, I or O."""
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -38,7 +39,8 @@ class Tagger(Model[list[Span]]):
         """The scores of the opinions' tags, or with no opinion, that of the likeliest B."""
         found = self.answer(scores)
         if not found:
-            return scores[(scores[:, BEGIN] - scores[:, OUTSIDE]).argmax(), BEGIN]
+            margins, has_token = scores[:, BEGIN] - scores[:, OUTSIDE], scores.any(1)
+            return scores[margins.masked_fill(~has_token, -math.inf).argmax(), BEGIN]
         return scores[[word for run in found for word in range(*run)]].amax(1).sum()
 
     def _findings(self, example: Example, shares: Tensor | None) -> Prediction:

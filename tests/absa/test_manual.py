@@ -32,6 +32,16 @@ def test_training_and_prediction(aalstm, tmp_path):
     assert names["found"]["start"] == 28
 
 
+def test_opinions_robustness_and_explanations(aalstm, tmp_path):
+    (tmp_path / "examples").symlink_to(native.ROOT / "examples")
+    commands = [shlex.split(line) for line in first_block("opinions.md", "sh").splitlines()]
+    _, predicted, _, evaluated, explained = (aalstm(*command[1:]).out for command in commands)
+    assert predicted.split()[:4] == ["aspect", "opinions", "soup", "great"]
+    assert "aspect robustness score" in evaluated
+    assert "saliency" in explained
+    assert (tmp_path / "why.html").exists()
+
+
 def test_formats_in_your_own_code(from_hub):
     from_hub(AutoTokenizer, "google-bert/bert-base-uncased")
     exec(first_block("models.md", "python"), names := {})

@@ -47,6 +47,7 @@ def test_a_stray_i_is_ignored_and_overlapping_runs_join():
         "0-4; 13-18",
         "Good; CHEAP",
         "good|cheap",
+        '"good, cheap"',
         '"[""Good"", ""cheap""]"',
         "\"['Good', 'cheap']\"",
     ],
@@ -63,11 +64,31 @@ def test_words_are_found_nearest_the_aspect_or_counted(parse):
     assert data.notes.counts["opinions left out, not in the text"] == 1
 
 
+def test_words_are_not_found_inside_a_word_or_the_aspect(parse):
+    rows = "text,aspect,opinion\nThe fan looks fine,fan,ok\nfast fan is fast,fast fan,fast\n"
+    data = parse(rows, task="opinion")
+    assert [example.opinions for example in data.examples] == [((12, 16),)]
+    assert data.notes.counts["dropped, none of its opinions is in the text"] == 1
+
+
+def test_offsets_that_counted_crlf_or_miss_their_words_are_moved(parse):
+    rows = 'text,aspect,start,opinions\r\n"Hi\r\nok\r\ntea is good",tea,8,15-19\r\n'
+    assert parse(rows, task="opinion").examples[0].opinions == ((13, 17),)
+    rows = "text,aspect,opinions,opinion_words\ntea is good,tea,4-6,good\n"
+    assert parse(rows, task="opinion").examples[0].opinions == ((7, 11),)
+
+
+def test_a_users_own_strategies_and_ids_make_no_robustness_set(parse):
+    rows = "id,text,aspect,label,Strategy,strategy\nshop_adv1,Good tea,tea,good,a,b\n"
+    assert parse(rows).examples[0].strategy is None
+
+
 def test_rows_of_one_aspect_are_merged_unless_asked(parse):
     first, second = (replace(EXAMPLE, opinions=(span,)) for span in EXAMPLE.opinions)
     other = replace(EXAMPLE, aspect="The", span=(0, 3), opinions=())
     file = reviews.as_towe([first, other, second])
     assert parse(file, task="opinion").examples == [EXAMPLE, other]
+    assert parse(reviews.as_towe([EXAMPLE, first, second]), task="opinion").examples == [EXAMPLE]
     assert parse(file, task="opinion", row_wise=True).examples == [first, other, second]
     assert parse(reviews.as_towe([EXAMPLE] * 2), task="opinion").examples == [EXAMPLE] * 2
 
@@ -107,7 +128,7 @@ def test_a_strategy_in_one_id_is_its_sentences(parse):
         ('{"text": "a b", "aspect": "a", "opinions": [[2.5, 3]]}', "an opinion is"),
         ("text,aspect,opinions\na b,a,1-2;3", r"expected \[start, end\] pairs"),
         ('text,aspect,opinions\na b,a,"[[-1, 3]]"', r"expected \[start, end\] pairs"),
-        ("text,aspect,opinions\na b,a," + "b;" * 1001, "the limit is 1,000"),
+        ("text,aspect,opinions\na b,a," + "b;" * 101, "the limit is 100"),
         ("text,aspect,label\na b,a,positive", "name it with --opinion-column"),
         ("a $T$\nb\n1", "line 1: gives no opinions"),
     ],

@@ -73,6 +73,19 @@ def test_reversing_the_target(before, after):
     assert variants(marked(before, "positive"))["RevTgt"] == expected(after, "negative")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The <fan> is not [good] or cheap",
+        "The <fan> is not good or [cheap]",
+        "The <fan> [works] [good]",
+        "The <fan> runs without [issues]",
+    ],
+)
+def test_nothing_is_reversed_where_the_label_would_be_a_guess(text):
+    assert "RevTgt" not in variants(marked(text, "negative"))
+
+
 def test_the_three_strategies():
     found = variants(
         marked("The <tea> is [good] and the pie is cheap!", "positive"),
@@ -206,6 +219,10 @@ def test_the_command_is_seeded_and_marks_what_it_made(aalstm, mine, wordnet, tmp
     aalstm(*command, "--out", "hard.jsonl")
     assert (tmp_path / "hard.jsonl").read_text() == result.out
     assert "already exists" in aalstm(*command, "--out", "hard.jsonl", fails=True).err
+
+    again = aalstm("perturb", "hard.jsonl", "--wordnet", wordnet).records
+    assert sum(not row["generated"] for row in again) == 20
+    assert again[0]["original_id"] == "1"
 
     monkeypatch.setattr(perturb, "DEBIAN_FOLDER", tmp_path / "absent")
     negated = aalstm("perturb", mine)

@@ -99,6 +99,11 @@ def test_an_opinion_that_is_cut_off_is_missed_and_not_trained_on(tag):
     assert all(first >= 14 for first, _ in model.answers([features])[0])
 
 
+def test_with_no_opinion_a_word_that_has_a_token_is_explained():
+    scores = torch.tensor([[0.0, 0, 0], [5, 1, 0], [5, 2, 0]])
+    assert Tagger(None, None, None).evidence(scores) == 2
+
+
 def test_a_word_is_its_first_token():
     words = [(0, 2), (2, 5), (6, 11), (12, 13), (13, 14), (15, 16)]  # do n't tasty ! ! x
     tokens = [None, (0, 3), (3, 4), (4, 5), None, (6, 8), (8, 11), (12, 14)]
@@ -116,9 +121,9 @@ def test_words_are_located_whatever_normalising_does(text, data):
 
 
 def test_located_words_spell_the_text():
-    example = Example("İt ISN\u2019T ﬁne… ½ tea", "tea", (16, 19))
+    example = Example("İt ISN\u2019T ﬁne… ½ tea ㅋㅠ ok", "tea", (16, 19))
     words = [example.text[slice(*span)] for span in word_spans(example)]
-    assert words == ["İt", "IS", "N\u2019T", "ﬁne", "…", "½", "tea"]
+    assert words == ["İt", "IS", "N\u2019T", "ﬁne", "…", "½", "tea", "ㅋㅠ", "ok"]
 
 
 def test_a_table_of_opinions(tag, aalstm, encoder, tmp_path, monkeypatch):

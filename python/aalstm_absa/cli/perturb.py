@@ -10,7 +10,7 @@ from ..data.example import Example
 from ..data.files import Dataset, read
 from ..data.reading import CONFLICT, label_name
 from ..errors import InputError, quote, quote_all
-from ..perturb.variants import MOST_ASPECTS, Settings, with_variants
+from ..perturb.variants import MOST_SPANS, Settings, with_variants
 from ..perturb.wordnet import DEBIAN_FOLDER, Lexicon, read_lexicon
 from . import options as shared
 
@@ -42,7 +42,7 @@ def perturb(
     opposites = {praise: blame, blame: praise}
     sources = _sources(data, opposites)
     examples = with_variants(sources, Settings(opposites, _lexicon(wordnet), seed), data.notes)
-    lines = (terminal.json_line(_record(example)) + "\n" for example in examples)
+    lines = (terminal.json_line(_record(example, sources)) + "\n" for example in examples)
     if out:
         from ..storage import replacing
 
@@ -60,9 +60,12 @@ def _sources(data: Dataset, opposites: dict[str, str]) -> list[Example]:
     if not labels.keys() & opposites.keys():
         cause = f"has the labels {quote_all(labels)}; name two with --positive and --negative"
         raise InputError(f"{data.path}: {cause}")
-    ((text, count),) = Counter(example.text for example in data.examples).most_common(1)
-    if count > MOST_ASPECTS:
-        cause = f"{quote(text)} has {count:,} aspects; the limit is {MOST_ASPECTS}"
+    spans: Counter[str] = Counter()
+    for example in data.examples:
+        spans[example.text] += max(1, len(example.opinions or ()))
+    ((text, count),) = spans.most_common(1)
+    if count > MOST_SPANS:
+        cause = f"{quote(text)} has more than the limit of {MOST_SPANS} aspects or opinions"
         raise InputError(f"{data.path}: {cause}")
     sources = []
     for example in data.examples:
@@ -84,11 +87,13 @@ def _lexicon(folder: Path | None) -> Lexicon:
     return Lexicon()
 
 
-def _record(example: Example) -> dict[str, object]:
+def _record(example: Example, sources: list[Example]) -> dict[str, object]:
+    source = sources[int(example.id or 0) - 1]
     return {
         "id": example.id,
         "strategy": example.strategy or "source",
-        "generated": example.strategy is not None,
+        "generated": bool(example.strategy or source.strategy),  # a source may be from ARTS
+        **({} if source.id is None else {"original_id": source.id}),
         **example.as_record(),
         "label": example.label,
         "opinions": example.opinions,

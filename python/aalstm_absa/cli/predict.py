@@ -50,7 +50,10 @@ def predict(
         options = shared.read_options(task, encoding, *names, **flags)
         predictions = model.predictions(stream(file, options, notes), notes)
     else:
-        predictions = model.predict(text or "", aspect or [])
+        examples = model.examples(text or "", aspect or [])
+        for example in examples:
+            model.features(example)  # here an unsuitable aspect is an error
+        predictions = model.predictions(examples, notes)
 
     if out:
         # Excel needs the byte-order mark to know UTF-8.
@@ -66,7 +69,7 @@ def predict(
     else:
         rows = ([p["aspect"], p["label"], *p["probabilities"].values()] for p in predictions)
         terminal.show_table(["aspect", "label", *labels], rows)
-    terminal.say_notes(file, notes)
+    terminal.say_notes(file or "--text", notes)
 
 
 def _opinions(prediction: dict[str, Any]) -> str:

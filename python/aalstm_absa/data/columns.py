@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ..errors import quote, quote_all
 from . import opinions
-from .example import LONGEST_NAME, LONGEST_TEXT, Example, Span, best_mentions, trimmed
-from .reading import Notes, Reading, ReadOptions, Role, offsets
+from .example import LONGEST_NAME, LONGEST_TEXT, Example, Span, best_mentions, spells, trimmed
+from .reading import Notes, Reading, ReadOptions, Role, offsets, without_returns
 from .source import LineError
 from .strategies import strategy_in
 
@@ -22,11 +22,13 @@ _USUAL: dict[Role, list[str]] = {
     "opinion": [
         "opinions",
         "opinion_spans",
+        "opinion_position",
         "opinion",
         "opinion_words",
         "opinion_terms",
         "opinion_term",
     ],
+    "opinion_words": ["opinion_words"],  # beside their offsets
     "strategy": ["strategy"],
 }
 _CATEGORY = ["category", "aspect_category"]
@@ -39,7 +41,7 @@ def key_of(name: str) -> str:
 def candidates(names: Sequence[str], role: Role, options: ReadOptions) -> list[int]:
     """The indices of the names that could play this role, the likeliest first."""
     usual = _USUAL[role]
-    if role == "opinion" and not options.reads_opinions:
+    if role in ("opinion", "opinion_words") and not options.reads_opinions:
         return []
     if role in options.columns:
         if options.columns[role] in names:
@@ -57,8 +59,12 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
     options, chosen = reading.options, {}
     for role in _USUAL:
         found = candidates(names, role, options)
+        if len(found) > 1 and role == "strategy":  # then they are not a robustness set's
+            continue
         if len(found) > 1 and key_of(names[found[0]]) == key_of(names[found[1]]):
             raise LineError(line, f"two columns are named {quote(names[found[0]])}")
+        if role == "opinion":  # the words beside offsets are no rival
+            found[1:] = [index for index in found[1:] if key_of(names[index]) != "opinionwords"]
         if len(found) > 1:
             others = quote_all(names[index] for index in found[1:])
             reading.notes.add(f"{role} read from {quote(names[found[0]])}, not {others}", line)
@@ -67,6 +73,8 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
         elif role in options.columns:
             cause = f"no column is named {quote(options.columns[role])}"
             raise LineError(line, f"{cause}; there are {quote_all(names)}")
+    if "opinion" in options.columns or chosen.get("opinion_words") == chosen.get("opinion"):
+        chosen.pop("opinion_words", None)
     is_from = "start" in chosen and key_of(names[chosen["start"]]) == "from"
     if is_from and "end" not in chosen and "start" not in options.columns:
         del chosen["start"]  # a "from" without a "to" is where the review came from
@@ -84,18 +92,33 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
     return chosen
 
 
-def example_from(
-    line: int, cells: Mapping[Role, str], given: list[opinions.Opinion] | None, notes: Notes
-) -> Example:
-    text, aspect, id = cells.get("text", ""), cells.get("aspect", ""), cells.get("id")
+def example_from(line: int, values: Mapping[Role, object], notes: Notes) -> Example | None:
+    """None if it names opinions and none is in its text: that is not an aspect without any."""
+    # pandas writes NaN
+    cells = {role: "" if v is None or v != v else str(v) for role, v in values.items()}
+    text, aspect = cells.get("text", ""), cells.get("aspect", "")
     span: Span | None = offsets(line, cells.get("start", ""), cells.get("end", ""), aspect)
     if span and not aspect.strip() and trimmed(text, span):
         aspect = text[slice(*span)]
-    strategy = strategy_in(cells.get("strategy"), id)
-    example = Example(text, aspect, span, cells.get("label"), id, strategy=strategy)
-    if given is None or not (text.strip() and aspect.strip()):
+    strategy = strategy_in(cells.get("strategy"))
+    example = Example(text, aspect, span, cells.get("label"), cells.get("id"), strategy=strategy)
+    is_usable = 0 < len(text.strip()) <= LONGEST_TEXT and 0 < len(aspect.strip()) <= LONGEST_NAME
+    if "opinion" not in values or not is_usable:
         return example
-    if len(text) > LONGEST_TEXT or len(aspect) > LONGEST_NAME:  # about to be refused
-        return example
+
+    given = opinions.listed(line, values["opinion"])
+    if (
+        span
+        and not spells(text, span, aspect)
+        and spells(text, without_returns(text, span), aspect)
+    ):
+        given = [o if isinstance(o, str) else without_returns(text, o) for o in given]
+    if "opinion_words" in values:
+        words = opinions.listed(line, values["opinion_words"])
+        given = opinions.reconciled(line, text, words, given, notes)
     place = span or next(iter(best_mentions(text, aspect)), (0, 0))
-    return replace(example, opinions=opinions.located(line, text, place, given, notes))
+    found = opinions.located(line, text, place, given, notes)
+    if given and not found:
+        notes.add("dropped, none of its opinions is in the text", line)
+        return None
+    return replace(example, opinions=found)

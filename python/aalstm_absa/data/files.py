@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 from ..errors import InputError
 from .detect import raw_examples
 from .example import Example
+from .opinions import MOST_OPINIONS
 from .reading import CONFLICT, Notes, Reading, ReadOptions
 from .source import pieces
 
@@ -63,8 +65,8 @@ def _merged(rows: list[tuple[int, Example]], notes: Notes) -> list[tuple[int, Ex
 
 def _is_spread(examples: list[Example]) -> bool:
     """Rows that share an opinion are not that, but a sentence that the file has twice."""
-    first, *others = (set(example.opinions or ()) for example in examples)
-    return any(other != first and not other & first for other in others)
+    distinct = list(dict.fromkeys(frozenset(example.opinions or ()) for example in examples))
+    return any(not one & other for one, other in combinations(distinct[:MOST_OPINIONS], 2))
 
 
 def _wanted(

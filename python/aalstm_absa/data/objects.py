@@ -8,11 +8,13 @@ from itertools import chain
 from typing import Any
 
 from ..errors import quote
-from . import columns, json_values, opinions
+from . import columns, json_values
 from .example import Example
 from .reading import Reading, Role
 from .source import Line, LineError
 from .strategies import strategy_in
+
+_MAY_BE_NESTED: tuple[Role, ...] = ("opinion", "opinion_words", "strategy")
 
 
 def read_json(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
@@ -27,13 +29,11 @@ def read_json(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, E
             yield from ((line, example) for example in parsed.examples(line, record, reading))
         elif "term_list" in record:  # ARTS with opinions: a sentence, and each of its aspects
             reading.merges_rows = False  # since each has all its opinions
+            key = key or str(record.get("id", ""))
             for term in _object(line, record["term_list"]).values():
-                yield (
-                    line,
-                    _example(line, record | _object(line, term), key or _id(record), reading),
-                )
+                yield from _example(line, record | _object(line, term), key, reading)
         else:
-            yield line, _example(line, record, key, reading)
+            yield from _example(line, record, key, reading)
 
 
 def _starts_json_lines(line: str) -> bool:
@@ -52,24 +52,15 @@ def _object(line: int, value: object) -> dict[str, Any]:
     return value
 
 
-def _id(record: dict[str, Any]) -> str:
-    return str(record.get("id", ""))
-
-
-def _example(line: int, record: dict[str, Any], key: str | None, reading: Reading) -> Example:
-    names, given = list(record), None
-    cells: dict[Role, str] = {}
-    for role, index in columns.choose(line, names, reading).items():
-        value = record[names[index]]
-        if role == "opinion":
-            given = opinions.listed(line, value)
-        elif not isinstance(value, list | dict):
-            cells[role] = "" if value is None or value != value else str(value)  # pandas writes NaN
-        elif role != "strategy":  # which may be any user's key
-            cause = f"{quote(names[index])} holds {quote(value)}, expected one value"
+def _example(
+    line: int, record: dict[str, Any], key: str | None, reading: Reading
+) -> Iterator[tuple[int, Example]]:
+    names = list(record)
+    chosen = {role: names[index] for role, index in columns.choose(line, names, reading).items()}
+    for role, name in chosen.items():
+        if isinstance(record[name], list | dict) and role not in _MAY_BE_NESTED:
+            cause = f"{quote(name)} holds {quote(record[name])}, expected one value"
             raise LineError(line, f"{cause}; give each aspect a record of its own")
-    if given is not None and "opinion_position" in record:
-        positions = opinions.listed(line, record["opinion_position"])
-        given = opinions.reconciled(line, cells["text"], given, positions, reading.notes)
-    example = columns.example_from(line, cells, given, reading.notes)
-    return replace(example, strategy=strategy_in(key) or example.strategy)
+    values = {role: record[name] for role, name in chosen.items()}
+    if example := columns.example_from(line, values, reading.notes):
+        yield line, replace(example, strategy=strategy_in(key) or example.strategy)

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import quote
-from .example import LONGEST_NAME, Span, best_mentions, spells, trimmed
+from .example import LONGEST_NAME, Span, best_mentions, trimmed
 from .reading import Notes, is_missing
 from .source import LineError
 
-MOST_OPINIONS = 1_000  # of one aspect
+MOST_OPINIONS = 100  # of one aspect
 
 TAGS = ["O", "B", "I"]
 OUTSIDE, BEGIN, INSIDE = range(3)
+
+_MID_WORD = re.compile(r"[A-Za-z](?!n't)[A-Za-z]")
 
 Opinion = Span | str  # offsets, or words
 
@@ -36,32 +38,42 @@ def listed(line: int, cell: object) -> list[Opinion]:
 def located(
     line: int, text: str, aspect: Span, opinions: Sequence[Opinion], notes: Notes
 ) -> tuple[Span, ...]:
-    """In the text's order. Words mean their mention nearest to the aspect."""
+    """In the text's order. Words mean their mention nearest to the aspect, but outside it."""
     spans: set[Span] = set()
     for opinion in opinions:
         if not isinstance(opinion, str):
             if not (span := trimmed(text, opinion)):
                 raise LineError(line, f"the opinion {list(opinion)} marks no part of the text")
+            if _cuts_a_word(text, span):
+                notes.add("kept, opinion offsets that begin or end inside a word", line)
             spans.add(span)
-        elif opinion.strip() and (mentions := best_mentions(text, opinion)):
+            continue
+        for words in [opinion] if _mentions(text, opinion) else opinion.split(",")[:MOST_OPINIONS]:
+            mentions = _mentions(text, words)
             if len(mentions) > 1:
                 notes.add("no offsets, so the opinion nearest to the aspect was taken", line)
-            spans.add(_nearest([m for m in mentions if m not in spans] or mentions, aspect))
-        else:
-            notes.add("opinions left out, not in the text", line)
+            if not mentions:
+                notes.add("opinions left out, not in the text", line)
+            free = [m for m in mentions if m not in spans and _gap(m, aspect) >= 0] or mentions
+            spans.update([_nearest(free, aspect)] if free else [])
     return tuple(sorted(spans))
 
 
 def reconciled(
     line: int, text: str, words: list[Opinion], positions: list[Opinion], notes: Notes
 ) -> list[Opinion]:
-    """ARTS-OE lists both. Some of its positions are wrong, and some of its words have none."""
+    """For a file that lists both. ARTS-OE has wrong positions, and words without one."""
     names = [word for word in words if isinstance(word, str) and word.strip()]
+    spellings = {tuple(name.lower().split()) for name in names}
     found: list[Opinion] = []
     for index, given in enumerate(positions):
-        if isinstance(given, str) or not names or any(spells(text, given, n) for n in names):
+        if (
+            isinstance(given, str)
+            or not names
+            or tuple(text[slice(*given)].lower().split()) in spellings
+        ):
             found.append(given)
-        elif len(names) == len(positions) and (mentions := best_mentions(text, names[index])):
+        elif len(names) == len(positions) and (mentions := _mentions(text, names[index])):
             notes.add("repaired, offsets moved to the opinion's nearest mention", line)
             found.append(_nearest(mentions, given))
         elif span := trimmed(text, given):
@@ -117,5 +129,21 @@ def _is_pair(value: object) -> bool:
     return isinstance(value, list) and list(map(type, value)) == [int, int]
 
 
+def _mentions(text: str, words: str) -> list[Span]:
+    """Not "ok" in "looks"."""
+    found = best_mentions(text, words) if words.strip() else []
+    return [span for span in found if not _cuts_a_word(text, span)]
+
+
+def _cuts_a_word(text: str, span: Span) -> bool:
+    """Of ASCII letters, since other scripts may have no spaces. "n't" is a word of its own."""
+    return any(at and _MID_WORD.match(text, at - 1) for at in span)
+
+
+def _gap(one: Span, other: Span) -> int:
+    """Negative if they overlap."""
+    return max(one[0] - other[1], other[0] - one[1])
+
+
 def _nearest(mentions: list[Span], span: Span) -> Span:
-    return min(mentions, key=lambda mention: max(mention[0] - span[1], span[0] - mention[1]))
+    return min(mentions, key=lambda mention: _gap(mention, span))

@@ -12,7 +12,9 @@ from ..errors import InputError, quote
 from .example import Example, Span, Task, best_mentions, check_text, spells, trimmed
 from .source import LineError
 
-Role = Literal["text", "aspect", "label", "start", "end", "id", "opinion", "strategy"]
+Role = Literal[
+    "text", "aspect", "label", "start", "end", "id", "opinion", "opinion_words", "strategy"
+]
 
 CONFLICT = "conflict"
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")  # not "none", which some sets use as a label
@@ -89,12 +91,18 @@ class Reading:
             return None
         if given:
             self.notes.add("repaired, offsets moved to the aspect's nearest mention", line)
-            # They may have counted each line break as CR and LF.
-            start = given[0] - text.replace("\n", "\r\n").count("\n", 0, max(given[0], 0))
+            start = without_returns(text, given)[0]
             return min(found, key=lambda span: abs(span[0] - start))
         if len(found) > 1:
             self.notes.add("no offsets, so the first of several mentions was taken", line)
         return found[0]
+
+
+def without_returns(text: str, span: Span) -> Span:
+    """Offsets that counted each line break as CR and LF, in the text as it was read."""
+    counted = text.replace("\n", "\r\n")
+    start, end = (at - counted.count("\n", 0, max(at, 0)) for at in span)
+    return start, end
 
 
 def is_missing(cell: str) -> bool:

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator
 
-from . import columns, opinions, towe
+from . import columns, towe
 from .example import Example
 from .reading import Notes, Reading, ReadOptions, Role
 from .source import LONGEST_RECORD, Line, LineError, too_long, whole_lines
@@ -40,8 +40,8 @@ def read_table(
     chosen = columns.choose(line, [name.strip() for name in header], reading)
     for line, cells in body:
         named = {role: cells[index] for role, index in chosen.items()}
-        given = opinions.listed(line, named["opinion"]) if "opinion" in named else None
-        yield line, columns.example_from(line, named, given, reading.notes)
+        if example := columns.example_from(line, named, reading.notes):
+            yield line, example
 
 
 def _body(rows: Iterator[Row], header: list[str], delimiter: str, notes: Notes) -> Iterator[Row]:

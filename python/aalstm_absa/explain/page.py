@@ -17,7 +17,7 @@ _HEAD = """<!doctype html>
 body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.3rem; }
 h2 { font-size: 1.1rem; margin: 2rem 0 .5rem; padding-top: 1rem; border-top: 1px solid #8884; }
-dl { display: grid; grid-template-columns: 10rem 1fr; gap: .4rem 1rem; align-items: baseline; }
+dl { display: grid; grid-template-columns: 10rem 1fr; gap: .4rem 1rem; align-items: center; }
 @media (max-width: 40rem) { dl { grid-template-columns: 1fr; } }
 dt, p { opacity: .75; font-size: .875rem; }
 dd { margin: 0; --tint: 40 120 230; }
@@ -31,12 +31,13 @@ small { display: block; font-size: .7rem; font-variant-numeric: tabular-nums; }
 </style>
 """
 _KEY = (
-    "Saliency is each word's share of the gradient of the prediction. The aspect is underlined, "
-    "opinions are in italics, and what the input format adds is grey."
+    "Saliency is each word's share of the gradient of the prediction, with an LSTM's aspect vector "
+    "held fixed. The aspect is underlined, opinions are in italics, and what the input format adds "
+    "is grey."
 )
 _GATE_KEY = (
     " An aspect gate is how much of the aspect vector reaches that gate of the LSTM, as the mean "
-    "over its units. Each row of gates is shaded from its lowest value to its highest."
+    "over its units. Each row of gates is shaded upwards from its own lowest value."
 )
 
 

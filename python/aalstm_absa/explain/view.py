@@ -12,6 +12,7 @@ Explanation = dict[str, Any]
 Role = Literal["aspect", "opinion", "added", "plain"]
 
 _BAR = 16  # characters
+_LEAST_RANGE = 0.02  # that gets the whole range of shades, so that a flat gate looks flat
 
 
 @dataclass(frozen=True)
@@ -76,5 +77,5 @@ def show(explanation: Explanation) -> None:
 
 
 def _scaled(values: list[float], lowest: float) -> list[float]:
-    spread = max(values) - lowest
-    return [(value - lowest) / spread if spread else 0 for value in values]
+    spread = max(max(values) - lowest, _LEAST_RANGE)
+    return [(value - lowest) / spread for value in values]

@@ -31,7 +31,7 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
-_CLUSTER = regex.compile(r"\X")
+_MARKED_CHARACTER = regex.compile(r".\p{M}*", regex.DOTALL)
 
 
 def normalise(text: str) -> str:
@@ -52,15 +52,27 @@ def located_words(example: Example) -> list[Span]:
     """Where each of `words_of` is in the text."""
     spans = []
     for start, end in _parts(example):
-        # Normalising changes lengths, so each new character is traced to the one that it was.
-        clusters = _CLUSTER.finditer(example.text, start, end)
-        origins = [cluster.span() for cluster in clusters for _ in normalise(cluster[0])]
+        origins = _origins(example.text, start, end)
         for word in _WORD.finditer(normalise(example.text[start:end])):
             first, last = (
                 origins[min(i, len(origins) - 1)] for i in (word.start(), word.end() - 1)
             )
             spans.append((first[0], last[1]))
     return spans
+
+
+def _origins(text: str, start: int, end: int) -> list[Span]:
+    """For each character of the normalised part, the characters of the text that it came from."""
+    units: list[tuple[Span, int]] = []  # with the length that each is given
+    for found in _MARKED_CHARACTER.finditer(text, start, end):
+        span, length = found.span(), len(normalise(found[0]))
+        if units and not found[0].isascii():  # Korean letters, for one, join into syllables
+            (first, _), before = units[-1]
+            if (joined := len(normalise(text[first : span[1]]))) != before + length:
+                span, length = (first, span[1]), joined
+                units.pop()
+        units.append((span, length))
+    return [span for span, length in units for _ in range(length)]
 
 
 def _parts(example: Example) -> tuple[Span, Span, Span]:

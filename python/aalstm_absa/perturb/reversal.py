@@ -21,6 +21,10 @@ _NEGATION = re.compile(
     r"|\b(?:not|never|no)\s+(?=\w)",
     re.IGNORECASE,
 )
+_NEGATIVE = re.compile(
+    r"\b(?:not|cannot|never|no|nor|without|hardly)\b|n['\u2019]t\b", re.IGNORECASE
+)
+_BREAK = re.compile(r"[,;:.!?()]|\b(?:and|but|because)\b", re.IGNORECASE)
 _FULL_FORMS = {"ca": "can", "wo": "will", "ai": "is", "sha": "shall"}
 # What may stand between a negation and its opinion: "not a very good".
 _BRIDGE = re.compile(rf"\s*(?:(?:an?|the|be|that|as|{_DEGREE})\s+)*", re.IGNORECASE)
@@ -29,14 +33,19 @@ _LEAD = re.compile(rf"(?:\b(an?)\s+)?((?:\b(?:{_DEGREE})\s+)*)\Z", re.IGNORECASE
 
 def reversal(
     text: str, opinion: Span, aspect: Span, lexicon: Lexicon, generator: random.Random
-) -> tuple[Edit, int]:
+) -> tuple[Edit, int] | None:
     """One edit, and how many of its first characters are not part of the new opinion.
 
     A negation is removed if there is one. Otherwise an antonym is used, or else a negation added.
+    There is none if a negation governs more than this opinion, since the label would be a guess.
     """
-    if found := _without_negation(text, opinion):
-        return found
     start, end = opinion
+    clause_before = _BREAK.split(text[max(0, start - _REACH) : start])[-1]
+    clause_after = _BREAK.split(text[end : end + _REACH])[0]
+    if found := _without_negation(text, opinion):
+        return None if re.search(r"\bn?or\b", clause_after, re.IGNORECASE) else found
+    if _NEGATIVE.search(clause_before):
+        return None
     words, lead = text[start:end], _LEAD.search(text, max(0, start - _REACH), start)
     assert lead, "it matches the empty string"
     before = text[max(0, lead.start() - _REACH) : lead.start()].rstrip()

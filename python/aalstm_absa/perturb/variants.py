@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..data.example import LONGEST_TEXT, Example, Span, Strategy, best_mentions
@@ -13,7 +14,7 @@ from .edits import Edit, collide, edited, moved, overlap
 from .reversal import reversal
 from .wordnet import Lexicon
 
-MOST_ASPECTS = 200  # of one text, since each is set against all the others
+MOST_SPANS = 200  # aspects, or opinions, of one text: each is set against all the others
 
 _MOST_ADDED, _DRAWS, _LONGEST_CLAUSE = 3, 30, 12  # clauses; tries to find them; words
 _BOUNDARY = re.compile(r"[,;:.!?()](?!\d)|\s-+\s|\b(?:and|but|though|although|while)\b", re.I)
@@ -35,7 +36,7 @@ class Settings:
 def with_variants(
     examples: Sequence[Example], settings: Settings, notes: Notes
 ) -> Iterator[Example]:
-    """Each example, which needs a span and a label, and then its variants, all with one id."""
+    """Each example, which needs a span and a label, and its variants, with its number as id."""
     by_text = defaultdict(list)
     for example in examples:
         by_text[example.text].append(example)
@@ -63,14 +64,11 @@ def with_variants(
 def _reverse_target(
     target: Example, others: list[Example], settings: Settings, generator: random.Random
 ) -> Example | None:
-    if target.label not in settings.opposites or not target.opinions:
+    if target.label not in settings.opposites:
         return None
-    reversals = [
-        reversal(target.text, opinion, _span(target), settings.lexicon, generator)
-        for opinion in target.opinions
-    ]
+    reversals = _reversals(target, settings, generator)
     edits = [edit for edit, _ in reversals]
-    if collide(edits, [_span(target)]):
+    if not edits or collide(edits, [_span(target)]):
         return None
     unchanged = [other for other in others if other.label in settings.opposites]
     edits += _conjunctions(target.text, [target], unchanged, edits, [_span(target)])
@@ -93,16 +91,24 @@ def _reverse_others(
     changed = []
     for other in others:
         if other.label == target.label:
-            new = [
-                reversal(other.text, opinion, _span(other), settings.lexicon, generator)[0]
-                for opinion in other.opinions or ()
-            ]
+            new = [edit for edit, _ in _reversals(other, settings, generator)]
             if new and not collide(new, [*protected, *(edit.span for edit in edits)]):
                 edits += new
                 changed.append(other)
     if not edits:
         return None
     return _after(target, edits + _conjunctions(target.text, changed, [target], edits, protected))
+
+
+def _reversals(
+    example: Example, settings: Settings, generator: random.Random
+) -> list[tuple[Edit, int]]:
+    """Of all its opinions, or of none. Two in a row, as in "works great", would cancel out."""
+    text, opinions = example.text, example.opinions or ()
+    if any(not text[one[1] : other[0]].strip() for one, other in pairwise(opinions)):
+        return []
+    found = [reversal(text, span, _span(example), settings.lexicon, generator) for span in opinions]
+    return [] if None in found else list(filter(None, found))
 
 
 def _add_different(

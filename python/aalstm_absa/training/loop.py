@@ -25,9 +25,9 @@ Track = Callable[[list[list[int]], int], Iterator[list[int]]]  # shows an epoch'
 
 
 def best_epoch(history: list[dict[str, float]], protocol: Protocol) -> int:
-    """From 1. Of equals, the earliest."""
+    """From 1. Of equals, the earliest; of zeros, which a new tagger scores, the last."""
     scores = [epoch[protocol.criterion] for epoch in history]
-    return scores.index(max(scores)) + 1
+    return scores.index(max(scores)) + 1 if any(scores) else len(scores)
 
 
 def rate_share(protocol: Protocol, step: int, steps: int) -> float:
