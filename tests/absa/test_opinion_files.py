@@ -45,6 +45,7 @@ def test_a_stray_i_is_ignored_and_overlapping_runs_join():
         '"[[0, 4], [13, 18]]"',
         '"[(13, 18), (0, 4)]"',
         "0-4; 13-18",
+        '"[[0.0, 4.0], [""13"", ""18""]]"',
         "Good; CHEAP",
         "good|cheap",
         '"good, cheap"',

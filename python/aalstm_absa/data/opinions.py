@@ -26,13 +26,13 @@ def listed(line: int, cell: object) -> list[Opinion]:
         cell = _from_text(line, cell.strip())
     if cell is None or cell != cell:  # pandas writes NaN
         return []
-    items: list[Any] = [cell] if _is_pair(cell) or not isinstance(cell, list) else cell
+    items: list[Any] = cell if isinstance(cell, list) and not _pair(cell) else [cell]
     if len(items) > MOST_OPINIONS:
         raise LineError(line, f"has {len(items):,} opinions; the limit is {MOST_OPINIONS:,}")
     for item in items:
-        if not (_is_pair(item) or (isinstance(item, str) and len(item) <= LONGEST_NAME)):
+        if not (_pair(item) or (isinstance(item, str) and len(item) <= LONGEST_NAME)):
             raise LineError(line, f"an opinion is {quote(item)}, expected [start, end] or words")
-    return [item if isinstance(item, str) else (item[0], item[1]) for item in items if item != ""]
+    return [_pair(item) or item for item in items if item != ""]
 
 
 def located(
@@ -125,8 +125,12 @@ def _from_text(line: int, cell: str) -> object:
     raise LineError(line, f"the opinions are {quote(cell)}, expected a list of pairs or of words")
 
 
-def _is_pair(value: object) -> bool:
-    return isinstance(value, list) and list(map(type, value)) == [int, int]
+def _pair(value: object) -> Span | None:
+    """Two whole numbers, which may be written 13.0 or "13"."""
+    if not (isinstance(value, list) and len(value) == 2):
+        return None
+    start, end = (re.fullmatch(r"(-?\d{1,18})(\.0+)?", str(number)) for number in value)
+    return (int(start[1]), int(end[1])) if start and end else None
 
 
 def _mentions(text: str, words: str) -> list[Span]:
