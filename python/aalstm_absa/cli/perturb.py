@@ -1,18 +1,19 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from .. import terminal
 from ..data.example import Example
-from ..data.files import Dataset, read
 from ..data.reading import CONFLICT, label_name
 from ..errors import InputError, quote, quote_all
-from ..perturb.variants import MOST_SPANS, Settings, with_variants
 from ..perturb.wordnet import DEBIAN_FOLDER, Lexicon, read_lexicon
 from . import options as shared
+
+if TYPE_CHECKING:
+    from ..data.files import Dataset
 
 
 def perturb(
@@ -33,6 +34,9 @@ def perturb(
     opinion_column: shared.OpinionColumn = None,
 ) -> None:
     """Generate a robustness test set by RevTgt, RevNon and AddDiff, as JSON Lines."""
+    from ..data.files import read
+    from ..perturb.variants import Settings, with_variants
+
     shared.check_new_file(out, "--out")
     praise, blame = label_name(positive), label_name(negative)
     if praise == blame:
@@ -53,7 +57,9 @@ def perturb(
     terminal.say_notes(file, data.notes)
 
 
-def _sources(data: Dataset, opposites: dict[str, str]) -> list[Example]:
+def _sources(data: "Dataset", opposites: dict[str, str]) -> list[Example]:
+    from ..perturb.variants import MOST_SPANS
+
     labels = Counter(example.label for example in data.examples if example.label)
     if not labels:
         raise InputError(f"{data.path}: has no labels, and each aspect's polarity is needed")
