@@ -67,6 +67,10 @@ def best_mentions(text: str, aspect: str) -> list[Span]:
     return whole or spans
 
 
+def overlap(one: Span, other: Span) -> bool:
+    return max(one[0], other[0]) < min(one[1], other[1])
+
+
 def trimmed(text: str, span: Span) -> Span | None:
     """The span without its outer spaces, or None if it marks no characters of the text."""
     start, end = span

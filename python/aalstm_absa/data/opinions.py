@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import quote
-from .example import LONGEST_NAME, Span, best_mentions, trimmed
+from .example import LONGEST_NAME, Span, best_mentions, overlap, trimmed
 from .reading import Notes, is_missing
 from .source import LineError
 
@@ -29,10 +29,11 @@ def listed(line: int, cell: object) -> list[Opinion]:
     items: list[Any] = cell if isinstance(cell, list) and not _pair(cell) else [cell]
     if len(items) > MOST_OPINIONS:
         raise LineError(line, f"has {len(items):,} opinions; the limit is {MOST_OPINIONS:,}")
-    for item in items:
-        if not (_pair(item) or (isinstance(item, str) and len(item) <= LONGEST_NAME)):
+    opinions = [_pair(item) or item for item in items if item != ""]
+    for item in opinions:
+        if not (isinstance(item, tuple) or (isinstance(item, str) and len(item) <= LONGEST_NAME)):
             raise LineError(line, f"an opinion is {quote(item)}, expected [start, end] or words")
-    return [_pair(item) or item for item in items if item != ""]
+    return opinions
 
 
 def located(
@@ -48,13 +49,14 @@ def located(
                 notes.add("kept, opinion offsets that begin or end inside a word", line)
             spans.add(span)
             continue
-        for words in [opinion] if _mentions(text, opinion) else opinion.split(",")[:MOST_OPINIONS]:
-            mentions = _mentions(text, words)
+        whole = _mentions(text, opinion)
+        parts = (_mentions(text, words) for words in opinion.split(",")[:MOST_OPINIONS])
+        for mentions in [whole] if whole else parts:
             if len(mentions) > 1:
                 notes.add("no offsets, so the opinion nearest to the aspect was taken", line)
             if not mentions:
                 notes.add("opinions left out, not in the text", line)
-            free = [m for m in mentions if m not in spans and _gap(m, aspect) >= 0] or mentions
+            free = [m for m in mentions if m not in spans and not overlap(m, aspect)] or mentions
             spans.update([_nearest(free, aspect)] if free else [])
     return tuple(sorted(spans))
 
@@ -144,10 +146,5 @@ def _cuts_a_word(text: str, span: Span) -> bool:
     return any(at and _MID_WORD.match(text, at - 1) for at in span)
 
 
-def _gap(one: Span, other: Span) -> int:
-    """Negative if they overlap."""
-    return max(one[0] - other[1], other[0] - one[1])
-
-
 def _nearest(mentions: list[Span], span: Span) -> Span:
-    return min(mentions, key=lambda mention: _gap(mention, span))
+    return min(mentions, key=lambda mention: max(mention[0] - span[1], span[0] - mention[1]))

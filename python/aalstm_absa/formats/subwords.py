@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 import torch
 
-from ..data.example import Span, best_mentions, check_text, spells, trimmed
+from ..data.example import Span, best_mentions, check_text, overlap, spells, trimmed
 from ..data.reading import Notes
 from ..errors import InputError, UnsuitableError, quote
 from ..settings import Format, Pooling, marks_span
@@ -27,7 +27,7 @@ class Token(NamedTuple):
     segment: int = 0
 
     def overlaps(self, span: Span) -> bool:
-        return self.span is not None and max(self.span[0], span[0]) < min(self.span[1], span[1])
+        return self.span is not None and overlap(self.span, span)
 
 
 def encode(

@@ -4,16 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from ..data.example import Span
+from ..data.example import Span, overlap
 
 
 class Edit(NamedTuple):
     span: Span
     replacement: str
-
-
-def overlap(one: Span, other: Span) -> bool:
-    return max(one[0], other[0]) < min(one[1], other[1])
 
 
 def collide(edits: Sequence[Edit], protected: Iterable[Span]) -> bool:

@@ -3,8 +3,8 @@
 import random
 import re
 
-from ..data.example import Span
-from .edits import Edit, overlap
+from ..data.example import Span, overlap
+from .edits import Edit
 from .wordnet import Lexicon
 
 _DEGREE = (

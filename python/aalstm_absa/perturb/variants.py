@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..data.example import LONGEST_TEXT, Example, Span, Strategy, best_mentions
+from ..data.example import LONGEST_TEXT, Example, Span, Strategy, best_mentions, overlap
 from ..data.reading import Notes
-from .edits import Edit, collide, edited, moved, overlap
+from .edits import Edit, collide, edited, moved
 from .reversal import reversal
 from .wordnet import Lexicon
 
