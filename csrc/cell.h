@@ -42,7 +42,7 @@ struct State {
 
 // `gate` comes in holding the affine part of each gate, and leaves holding its activation.
 template <class Math, int Gates, class V>
-AALSTM_DEVICE State<V> cell_forward(V (&gate)[Gates], V aspect, V c_prev) {
+AALSTM_DEVICE State<V> cell_forward(V (&gate)[Gates], [[maybe_unused]] V aspect, V c_prev) {
   if constexpr (Gates > kLstmGates) {
     gate[kAspectInput] = Math::sigmoid(gate[kAspectInput]);    // (1)
     gate[kAspectForget] = Math::sigmoid(gate[kAspectForget]);  // (3)
@@ -63,8 +63,8 @@ AALSTM_DEVICE State<V> cell_forward(V (&gate)[Gates], V aspect, V c_prev) {
 // `dc` goes from the gradient of c to that of c_prev. `d_aspect` gains what flows through the three
 // products a * A; the route through weight_aa is a matrix product, and is the caller's.
 template <class Math, int Gates, class V>
-AALSTM_DEVICE void cell_backward(V (&gate)[Gates], V aspect, V c_prev, V c, V dh, V& dc,
-                                 V& d_aspect) {
+AALSTM_DEVICE void cell_backward(V (&gate)[Gates], [[maybe_unused]] V aspect, V c_prev, V c, V dh,
+                                 V& dc, V& d_aspect) {
   const V i = gate[kInput], f = gate[kForget], g = gate[kCandidate], o = gate[kOutput];
   const V tanh_c = Math::tanh(c);
   dc += dh * o * (1 - tanh_c * tanh_c);

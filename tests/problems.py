@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 
 import torch
+from hypothesis import strategies as st
 
 from aalstm_cuda import AALSTM
 from aalstm_cuda.backends.selfcheck import relative_error
@@ -81,6 +82,23 @@ class Problem:
         limit = tolerance or TOLERANCE[dtype]
         wrong = {name: e for name, e in self.errors(target, dtype).items() if e > limit}
         assert not wrong, f"{self}: relative errors above {limit}: {wrong}"
+
+
+@st.composite
+def problems(draw, largest):
+    steps, batch = draw(st.integers(1, largest // 5)), draw(st.integers(1, largest))
+    lengths = st.tuples(*[st.integers(0, steps)] * batch)
+    return Problem(
+        steps,
+        batch,
+        width=draw(st.integers(1, largest)),
+        hidden=draw(st.integers(1, largest)),
+        lengths=draw(st.none() | lengths),
+        layers=draw(st.integers(1, 2)),
+        aspect=not draw(st.booleans()),
+        seed=draw(st.integers(0, 1000)),
+        **{flag: draw(st.booleans()) for flag in ("bidirectional", "bias", "state", "strided")},
+    )
 
 
 def on_target(layer, target, dtype=torch.float64):

@@ -69,6 +69,7 @@ def _interpreted(name, whole_sequence):
 
 REFERENCE = Target("reference", "reference")
 CPU_KERNELS = [_instruction_set(name) for name in ("avx512", "avx2", "portable")]
+CPU_BFLOAT16 = _instruction_set("avx512_bf16")
 EMULATED = [_emulated("persistent", False), _emulated("per_step", True)]
 INTERPRETED = [_interpreted("whole", True), _interpreted("per_step", False)]
 GPU_KERNELS = [

@@ -6,35 +6,17 @@ import itertools
 import pytest
 import torch
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
 from torch.func import functional_call
 
 from aalstm_cuda import AALSTM
 
-from .problems import TOLERANCE, Problem, assert_same, dtype_id, on_target
+from .problems import TOLERANCE, Problem, assert_same, dtype_id, on_target, problems
 
 all_dtypes = pytest.mark.parametrize("dtype", TOLERANCE, ids=dtype_id)
 wide_dtypes = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=dtype_id)
 
 RAGGED = Problem(lengths=(2, 5, 0, 3), batch=4, bidirectional=True)
-
-
-@st.composite
-def problems(draw, largest):
-    steps, batch = draw(st.integers(1, largest // 5)), draw(st.integers(1, largest))
-    lengths = st.tuples(*[st.integers(0, steps)] * batch)
-    return Problem(
-        steps,
-        batch,
-        width=draw(st.integers(1, largest)),
-        hidden=draw(st.integers(1, largest)),
-        lengths=draw(st.none() | lengths),
-        layers=draw(st.integers(1, 2)),
-        aspect=not draw(st.booleans()),
-        seed=draw(st.integers(0, 1000)),
-        **{flag: draw(st.booleans()) for flag in ("bidirectional", "bias", "state", "strided")},
-    )
 
 
 @wide_dtypes

@@ -25,6 +25,27 @@ def test_any_number_of_threads_gives_the_same_bits(cpu_kernel, threads, dtype):
     assert_same(LONG.solve(layer, tensors), alone, tolerance=0)
 
 
+@pytest.mark.parametrize("threads", [2, 5, 64])
+def test_threads_that_share_strips_of_blocks_give_the_same_bits(cpu_kernel, threads):
+    problem = Problem(3, 19, 85, 75, lengths=tuple(i % 4 for i in range(19)))
+    layer, tensors = problem.make(torch.float64)
+    layer = on_target(layer, cpu_kernel)
+    alone = problem.solve(layer, tensors)
+    torch.set_num_threads(threads)
+    assert_same(problem.solve(layer, tensors), alone, tolerance=0)
+
+
+def test_shares_that_move_between_calls_give_the_same_bits(cpu_kernel):
+    """Large enough for the threads' shares to follow their times, which never quite agree."""
+    problem = Problem(3, 40, 9, 130, lengths=tuple(3 - i % 7 // 3 for i in range(40)))
+    layer, tensors = problem.make(torch.float64)
+    layer = on_target(layer, cpu_kernel)
+    alone = problem.solve(layer, tensors)
+    torch.set_num_threads(2)
+    for _ in range(8):
+        assert_same(problem.solve(layer, tensors), alone, tolerance=0)
+
+
 @pytest.mark.parametrize("state", [False, True])
 def test_many_chunks(cpu_kernel, state):
     dataclasses.replace(LONG, state=state).check(cpu_kernel, torch.float64)
@@ -32,6 +53,11 @@ def test_many_chunks(cpu_kernel, state):
 
 def test_a_batch_larger_than_a_chunk(cpu_kernel):
     Problem(3, 500, 3, 9, state=False).check(cpu_kernel, torch.float64)
+
+
+@pytest.mark.parametrize(("width", "hidden"), [(701, 9), (3, 163)])
+def test_operands_that_are_cut_into_bands(cpu_kernel, width, hidden):
+    Problem(2, 3, width, hidden).check(cpu_kernel, torch.float64)
 
 
 def test_the_callers_denormals_survive(cpu_kernel):

@@ -1,7 +1,8 @@
 """The CPU kernel's tests again, under AddressSanitizer and UBSan.
 
 This build compiles the AVX-512 vectors and tiles to AVX2 instructions, so all three tilings run on
-any recent x86-64 machine. That one has AddressSanitizer alone.
+any recent x86-64 machine. So does the bfloat16 kernel, with its dot product spelled out. Those two
+have AddressSanitizer alone.
 """
 
 import re
@@ -26,11 +27,13 @@ def test_the_cpu_kernel_is_clean(tmp_path):
     (module,) = tmp_path.glob("build/**/_cpu.*.so")
     shutil.copy(module, tmp_path / "aalstm_cuda")
 
-    files = ["tests/test_backends.py", "tests/test_cpu_kernel.py"]
+    files = ["tests/test_backends.py", "tests/test_cpu_kernel.py", "tests/test_cpu_bfloat16.py"]
     # These would repeat, slowly, calls that the kernel has already had.
     selection = "(cpu- or test_cpu_kernel) and not (gradcheck or float16 or gil)"
+    selection += " or test_cpu_bfloat16"
     command = [sys.executable, "-m", "pytest", "-v", "--capture=sys", "-k", selection, *files]
     output = native.run(
         command, cwd=tmp_path, HYPOTHESIS_PROFILE="few", **native.address_sanitizer_environment()
     ).stdout
     assert set(re.findall(r"cpu-(\w+).* PASSED", output)) == {"avx512", "avx2", "portable"}
+    assert set(re.findall(r"test_cpu_bfloat16.py::.* (PASSED|SKIPPED)", output)) == {"PASSED"}

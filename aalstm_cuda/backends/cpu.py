@@ -1,4 +1,4 @@
-"""The fused CPU kernel of csrc/cpu. It computes 16-bit tensors in float32."""
+"""The fused CPU kernel of csrc/cpu. 16-bit tensors that a build cannot take are widened."""
 
 import os
 from collections.abc import Sequence
@@ -32,6 +32,10 @@ def instruction_set() -> str:
     return chosen
 
 
+def _is_native(dtype: torch.dtype, isa: str) -> bool:
+    return dtype == state_dtype(dtype) or (dtype == torch.bfloat16 and _cpu.takes_bfloat16(isa))
+
+
 class CpuKernel(Kernel):
     def obstacle(self, device: torch.device, dtype: torch.dtype) -> str | None:
         return _import_error if device.type == "cpu" else f"it needs CPU tensors, got {device}"
@@ -51,10 +55,9 @@ class CpuKernel(Kernel):
         outputs: Outputs,
         reserve: Tensor | None,
     ) -> None:
-        if inputs.x.dtype == state_dtype(inputs.x.dtype):
-            _cpu.forward(
-                inputs, lengths, outputs, reserve, instruction_set(), torch.get_num_threads()
-            )
+        isa = instruction_set()
+        if _is_native(inputs.x.dtype, isa):
+            _cpu.forward(inputs, lengths, outputs, reserve, isa, torch.get_num_threads())
             return
         wide_inputs = unflatten(_widen(inputs.flatten()))
         wide_outputs = empty_outputs(wide_inputs)
@@ -70,21 +73,20 @@ class CpuKernel(Kernel):
         grad_outputs: OutputGradients,
         grad_inputs: Inputs[Tensor | None],
     ) -> None:
-        if inputs.x.dtype == state_dtype(inputs.x.dtype):
-            isa, threads = instruction_set(), torch.get_num_threads()
+        isa, threads, dtype = instruction_set(), torch.get_num_threads(), inputs.x.dtype
+        if dtype == state_dtype(dtype):
             _cpu.backward(inputs, lengths, y, reserve, grad_outputs, grad_inputs, isa, threads)
             return
+        if not _is_native(dtype, isa):
+            inputs, y = unflatten(_widen(inputs.flatten())), y.float()
+            grad_outputs = OutputGradients(*_widen(grad_outputs))
+        # Gradients are summed over chunks and directions in place, so they are rounded afterwards.
         gradients = grad_inputs.flatten()
-        wide_gradients = map_present(lambda g: torch.empty_like(g, dtype=torch.float32), gradients)
-        self.backward(
-            unflatten(_widen(inputs.flatten())),
-            lengths,
-            y.float(),
-            reserve,
-            OutputGradients(*_widen(grad_outputs)),
-            unflatten_gradients(wide_gradients),
+        sums = map_present(lambda g: torch.empty_like(g, dtype=torch.float32), gradients)
+        _cpu.backward(
+            inputs, lengths, y, reserve, grad_outputs, unflatten_gradients(sums), isa, threads
         )
-        _copy(gradients, wide_gradients)
+        _copy(gradients, sums)
 
 
 def _widen(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:

@@ -31,10 +31,20 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_compile_definitions(_cpu PRIVATE AALSTM_AVX512_ON_AVX2)
     # With every check, vectors wider than the registers take GCC minutes. The other two builds
     # keep them all, over the same source.
-    add_kernel(avx512 64 32 -mavx2 -mfma -Wno-psabi
-               -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
+    set(avx512_flags -mavx2 -mfma -Wno-psabi
+        -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
   else()
-    add_kernel(avx512 64 32 -mavx512f -mfma -mtune=skylake-avx512 -mprefer-vector-width=512)
+    set(avx512_flags -mavx512f -mfma -mtune=skylake-avx512 -mprefer-vector-width=512)
+    set(bf16_flags -mavx512bw -mavx512bf16)
+  endif()
+  add_kernel(avx512 64 32 ${avx512_flags})
+
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"avx512bf16\"); }"
+                            COMPILER_KNOWS_BF16)
+  if(COMPILER_KNOWS_BF16)
+    target_compile_definitions(_cpu PRIVATE AALSTM_HAS_BF16)
+    add_kernel(avx512_bf16 64 32 ${avx512_flags} ${bf16_flags} -DAALSTM_BFLOAT16_ALONE)
   endif()
 else()
   add_kernel(portable 16 32)

@@ -7,36 +7,37 @@
 #pragma once
 
 #include "pass.h"
+#include "weight_gradients.h"
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-template <class T, int Gates>
-class Backward : PassBase<T, Gates> {
-  using Base = PassBase<T, Gates>;
+template <class E, int Gates>
+class Backward : PassBase<E, Gates> {
+  using T = Sum<E>;
+  using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::hidden, Base::in, Base::input_size, Base::kHasAspect,
-      Base::schedule, Base::shape;
+      Base::kSaved, Base::schedule, Base::shape;
 
  public:
-  Backward(const BackwardCall<T>& call, Arena<T>& arena)
+  Backward(const BackwardCall<E>& call, Arena& arena)
       : Base(call),
         y_(call.y),
         reserve_(call.reserve),
         grad_out_(call.grad_out),
         grad_(call.grad_in),
-        input_panels_(panel_count<T>(input_size)),
-        input_weights_(arena.take(grad_.x ? kLstmGates * input_panels_ : 0, hidden)),
-        recurrent_weights_(arena.take(Gates * blocks, hidden)),
-        aspect_weights_(arena.take(grad_.aspect ? kAspectGates * blocks : 0, hidden)),
-        dz_(arena.take(Gates * blocks, schedule.largest_chunk())),
-        x_(arena.take(input_panels_, schedule.largest_chunk())),
-        h_prev_(arena.take(blocks, schedule.largest_chunk())),
-        dx_(arena.take(grad_.x ? input_panels_ : 0, schedule.largest_chunk())),
-        aspect_(arena.take(blocks, batch)),
-        c0_(arena.take(blocks, batch)),
-        dh_(arena.take(blocks, batch)),
-        dc_(arena.take(blocks, batch)),
-        d_aspect_(arena.take(blocks, batch)),
-        dz_sums_(arena.take((Gates - kLstmGates) * blocks, batch)) {}
+        most_rows_(std::max(batch, schedule.largest_chunk())),
+        recurrent_weights_(arena.right_factor<E>(hidden, Gates * blocks)),
+        dz_{arena.take<E>(Gates * panel_count<E>(hidden), most_rows_), hidden},
+        x_(arena.right_factor<E>(most_rows_, block_count<E>(input_size))),
+        h_prev_(arena.right_factor<E>(most_rows_, blocks)),
+        dx_(arena.matrix<T>(most_rows_, grad_.x ? input_size : 0)),
+        aspect_(arena.matrix<T>(batch, hidden)),
+        c0_(arena.matrix<T>(batch, hidden)),
+        dh_(arena.matrix<T>(batch, hidden)),
+        dc_(arena.matrix<T>(batch, hidden)),
+        d_aspect_(arena.matrix<T>(batch, hidden)),
+        dz_sums_(arena.take<T>(blocks * (Gates - kLstmGates), batch)),
+        weight_gradients_(arena, most_rows_, call.threads) {}
 
   void run(const Team& team) const {
     if (grad_.x) this->zero_padding(team, grad_.x, input_size);
@@ -49,7 +50,7 @@ class Backward : PassBase<T, Gates> {
         run_chunk(team, direction, *chunk, /*add=*/chunk != chunks.rbegin());
       }
       // With no token at all, sums over an empty chunk give the weights their zero gradients.
-      if (chunks.empty()) token_weight_gradients(team, direction, {0, 0}, /*add=*/false);
+      if (chunks.empty()) token_gradients(team, direction, {0, 0}, /*add=*/false);
       if constexpr (kHasAspect) aspect_gradients(team, direction);
       team.barrier();
       team.for_each(batch, [&](Index rank) { write_initial_gradients(direction, rank); });
@@ -58,19 +59,12 @@ class Backward : PassBase<T, Gates> {
   }
 
  private:
-  void pack_weights(const Team& team, const Weights<const T>& weights) const {
-    const auto pack = [&](Panels<T> to, Index gate, const T* matrix, Index columns) {
-      const Panels<T> panels = to.from(gate * panel_count<T>(columns), 0);
-      team.for_each(hidden, [&](Index k) { read_row(panels, k, matrix + k * columns, columns); });
-    };
-    for (Index gate = 0; gate < Gates; ++gate) {
-      pack(recurrent_weights_, gate, this->recurrent_matrix(weights, gate), hidden);
-      if (grad_.x && gate < kLstmGates) {
-        pack(input_weights_, gate, weights.weight_ih + gate * hidden * input_size, input_size);
-      }
-      if (grad_.aspect && gate < kAspectGates) {
-        pack(aspect_weights_, gate, weights.weight_aa + gate * hidden * hidden, hidden);
-      }
+  // Each thread packs the blocks that it will read.
+  void pack_weights(const Team& team, const Weights<const E>& weights) const {
+    const Range mine = team.share(blocks);
+    for (Index gate = 0; gate < Gates && mine.size() > 0; ++gate) {
+      pack(recurrent_weights_.from(gate * blocks + mine.begin, 0),
+           this->recurrent_matrix(weights, gate).part({0, hidden}, columns_of<E>(mine, hidden)));
     }
   }
 
@@ -80,8 +74,9 @@ class Backward : PassBase<T, Gates> {
     read_row(dc_, rank, offset_or_null(grad_out_.c_n, at), hidden);
     read_row(c0_, rank, offset_or_null(in.c0, at), hidden);
     read_row(aspect_, rank, offset_or_null(in.aspect, this->state_at(0, rank)), hidden);
-    read_row<T>(d_aspect_, rank, nullptr, hidden);
-    read_row<T>(dz_sums_, rank, nullptr, (Gates - kLstmGates) * blocks * kLine<T>);
+    const E* const zeros = nullptr;
+    read_row(d_aspect_, rank, zeros, hidden);
+    read_row(dz_sums_, rank, zeros, blocks * (Gates - kLstmGates) * kBlock<E>);
   }
 
   void write_initial_gradients(Index direction, Index rank) const {
@@ -96,12 +91,12 @@ class Backward : PassBase<T, Gates> {
   // `add` says that an earlier chunk has already written the weights' gradients.
   void run_chunk(const Team& team, Index direction, Range chunk, bool add) const {
     const auto dz_of = [&](Index step) { return dz_.from(0, schedule.rows({chunk.begin, step})); };
-    read_operands(team, direction, chunk);
     for (Index step = chunk.end - 1; step >= chunk.begin; --step) {
       // A sequence that ends at this step keeps the gradient of h_n in dh_.
       const Index continuing = step + 1 < chunk.end ? schedule.live(step + 1) : 0;
-      team.for_rectangles(blocks, schedule.live(step), [&](Range mine, Range ranks) {
+      team.for_rectangles(blocks, 1, schedule.live(step), [&](Range mine, Range ranks) {
         propagate(step + 1, dz_of(step + 1), mine, {ranks.begin, std::min(ranks.end, continuing)});
+        if (grad_out_.y) add_output_gradient(direction, step, mine, ranks);
         for (Index block = mine.begin; block < mine.end; ++block) {
           run_cells(direction, step, dz_of(step), block, ranks);
         }
@@ -109,181 +104,174 @@ class Backward : PassBase<T, Gates> {
       team.barrier();
     }
     if (chunk.begin > 0 || grad_.h0) {
-      team.for_rectangles(blocks, schedule.live(chunk.begin), [&](Range mine, Range ranks) {
+      team.for_rectangles(blocks, 1, schedule.live(chunk.begin), [&](Range mine, Range ranks) {
         propagate(chunk.begin, dz_, mine, ranks);
       });
     }
-    token_weight_gradients(team, direction, chunk, add);
-    if (grad_.x) input_gradient(team, direction, chunk);
-    team.barrier();
-  }
-
-  // Gathers what each token of the chunk multiplied the weights by.
-  void read_operands(const Team& team, Index direction, Range chunk) const {
-    const Weights<T>& wanted = grad_.weights[direction];
-    this->for_each_token(team, chunk, [&](Index step, Index rank, Index row) {
-      if (wanted.weight_ih) {
-        read_row(x_, row, in.x + schedule.token(direction, step, rank) * input_size, input_size);
-      }
-      if (wanted.weight_hh || wanted.weight_ha) {
-        const T* const h = step > 0 ? y_ + this->output_at(direction, step - 1, rank)
-                                    : offset_or_null(in.h0, this->state_at(direction, rank));
-        read_row(h_prev_, row, h, hidden);
-      }
-    });
-  }
-
-  // One rectangle of result (+)= dz * weights, where each gate's weights are `columns` panels wide.
-  void times_weights(Panels<T> result, Panels<T> dz, Panels<T> weights, Index gates, Index columns,
-                     Range panels, Range rows, bool add, Index sweep = 1) const {
-    if (rows.size() <= 0) return;
-    for (Index turn = 0; turn < gates; ++turn) {
-      const Index gate = sweep < 0 ? gates - 1 - turn : turn;
-      multiply(Product<T>{result.from(panels.begin, rows.begin), dz.from(gate * blocks, rows.begin),
-                          weights.from(gate * columns + panels.begin, 0), hidden, add || turn > 0,
-                          sweep * columns * weights.stride},
-               rows.size(), panels.size());
-    }
+    token_gradients(team, direction, chunk, add);
   }
 
   // From one step's dz to the gradient of the h that it read. The order of the gates' sum
   // depends on the step alone, and so not on the threads or the rest of the batch.
-  void propagate(Index step, Panels<T> dz, Range panels, Range ranks) const {
-    times_weights(dh_, dz, recurrent_weights_, Gates, blocks, panels, ranks, /*add=*/false,
-                  sweep_of(step));
+  void propagate(Index step, GateGradients<E> dz, Range mine, Range ranks) const {
+    const Index sweep = sweep_of(step);
+    for (Index turn = 0; turn < Gates && ranks.size() > 0; ++turn) {
+      const Index gate = sweep < 0 ? Gates - 1 - turn : turn;
+      multiply_packed(
+          Product<E>{dh_.from(mine.begin, ranks.begin), dz.of(gate).from(0, ranks.begin),
+                     recurrent_weights_.from(gate * blocks + mine.begin, 0), hidden, turn > 0},
+          ranks.size(), mine.size(), sweep * blocks * recurrent_weights_.stride);
+    }
   }
 
-  void run_cells(Index direction, Index step, Panels<T> dz, Index block, Range ranks) const {
+  void add_output_gradient(Index direction, Index step, Range mine, Range ranks) const {
+    const Panels<T> dh = dh_;
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      const T* const saved = reserve_ + this->reserve_at(direction, step, block, rank);
-      this->prefetch_next_block(saved, step, /*sweep=*/1);
-      const T* c_prev = c0_.line(block, rank);
-      if (step > 0) {
-        c_prev = reserve_ + this->reserve_at(direction, step - 1, block, rank) + Gates * kLine<T>;
-        prefetch(c_prev, schedule.live(step - 1) * Base::kSaved * kLine<T>);
-      }
-      const T* const grad_y =
-          offset_or_null(grad_out_.y, this->output_at(direction, step, rank) + block * kLine<T>);
-      if (grad_y) prefetch(grad_y, 2 * kLine<T>);
-      alignas(kLineBytes) T dy[kLine<T>];
-      read_line(dy, grad_y, panel_width<T>(block, hidden));
-
-      Line<T> gate[Gates], dc = dc_.at(block, rank), d_aspect = d_aspect_.at(block, rank);
-      AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) gate[g] = Line<T>::at(saved + g * kLine<T>);
-      cell_backward<Activations<T>>(gate, aspect_.at(block, rank), Line<T>::at(c_prev),
-                                    Line<T>::at(saved + Gates * kLine<T>),
-                                    dh_.at(block, rank) + Line<T>::at(dy), dc, d_aspect);
-      dc.store_to(dc_.line(block, rank));
-      d_aspect.store_to(d_aspect_.line(block, rank));
-      AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) {
-        gate[g].store_to(dz.line(g * blocks + block, rank));
-        prefetch(dz.line(g * blocks + block, rank), dz.stride);
-      }
-      AALSTM_UNROLL
-      for (int g = kLstmGates; g < Gates; ++g) {
-        T* const sum = dz_sums_.line((g - kLstmGates) * blocks + block, rank);
-        (Line<T>::at(sum) + gate[g]).store_to(sum);
+      const E* const dy = grad_out_.y + this->output_at(direction, {step, rank});
+      for (Index block = mine.begin; block < mine.end; ++block) {
+        (dh.at(block, rank) + read_block(dy, block, hidden)).store_to(dh.line(block, rank));
       }
     }
   }
 
-  void input_gradient(const Team& team, Index direction, Range chunk) const {
-    team.for_rectangles(input_panels_, schedule.rows(chunk), [&](Range mine, Range rows) {
-      times_weights(dx_, dz_, input_weights_, kLstmGates, input_panels_, mine, rows, /*add=*/false);
-    });
-    team.barrier();
-    this->for_each_token(team, chunk, [&](Index step, Index rank, Index row) {
-      write_row(grad_.x + schedule.token(direction, step, rank) * input_size, dx_, row, input_size,
-                /*add=*/direction > 0);
-    });
+  void run_cells(Index direction, Index step, GateGradients<E> dz, Index block, Range ranks) const {
+    // Addresses are worked out here, since after each store the compiler would read them afresh.
+    const Index first = ranks.begin, reserve_stride = this->reserve_stride(step);
+    const T* const reserve = reserve_ + this->reserve_at(direction, step, block, first);
+    const T* c_prev = c0_.line(block, first);
+    Index c_prev_step = kLine<T>, c_prev_stride = c0_.stride;
+    if (step > 0) {
+      c_prev = reserve_ + this->reserve_at(direction, step - 1, block, first) + Gates * kLine<T>;
+      c_prev_step = kSaved * kLine<T>;
+      c_prev_stride = this->reserve_stride(step - 1);
+    }
+    const Panels<T> aspect = aspect_.from(block, first), dh = dh_.from(block, first);
+    const Panels<T> dc = dc_.from(block, first), d_aspect = d_aspect_.from(block, first);
+    const Panels<T> sums = dz_sums_.from(block * (Gates - kLstmGates), first);
+    const Panels<E> by_gate{dz.panels.block(block, first), dz.of(1).data - dz.of(0).data};
+
+    for (Index row = 0; row < ranks.size(); ++row, c_prev += c_prev_step) {
+      const T* const saved = reserve + row * kSaved * kLine<T>;
+      prefetch(c_prev, c_prev_stride);
+      AALSTM_UNROLL
+      for (int g = 0; g < kSaved; ++g) prefetch(saved, reserve_stride + g * kLine<T>);
+
+      Line<T> gate[Gates], dc_row = dc.at(0, row), d_aspect_row = d_aspect.at(0, row);
+      AALSTM_UNROLL
+      for (int g = 0; g < Gates; ++g) gate[g] = Line<T>::at(saved + g * kLine<T>);
+      cell_backward<Activations<T>>(gate, aspect.at(0, row), Line<T>::at(c_prev),
+                                    Line<T>::at(saved + Gates * kLine<T>), dh.at(0, row), dc_row,
+                                    d_aspect_row);
+      dc_row.store_to(dc.line(0, row));
+      d_aspect_row.store_to(d_aspect.line(0, row));
+      AALSTM_UNROLL
+      for (int g = 0; g < Gates; ++g) {
+        gate[g].store_to(by_gate.line(g, row));
+        prefetch(by_gate.line(g, row), dz.panels.stride);
+      }
+      AALSTM_UNROLL
+      for (int g = 0; g < Gates - kLstmGates; ++g) {
+        (sums.at(g, row) + gate[kLstmGates + g]).store_to(sums.line(g, row));
+      }
+    }
   }
 
-  void token_weight_gradients(const Team& team, Index direction, Range chunk, bool add) const {
+  // Turns a chunk's dz into the gradients of x, and of the weights that multiplied x and h.
+  void token_gradients(const Team& team, Index direction, Range chunk, bool add) const {
     const Weights<T>& wanted = grad_.weights[direction];
-    const Index count = schedule.rows(chunk);
+    const Index rows = schedule.rows(chunk);
+    const auto token = [&](Index row) {
+      return schedule.token(direction, schedule.place(chunk, row));
+    };
     // Without an initial state, the first step multiplied the recurrent weights by zeros.
-    const Index first_with_h = chunk.begin == 0 && count > 0 && !in.h0 ? schedule.live(0) : 0;
-    team.for_each(Gates * blocks, [&](Index panel) {
-      weight_gradient(this->recurrent_matrix(wanted, panel / blocks), panel % blocks,
-                      dz_.from(panel, 0), h_prev_, hidden, {first_with_h, count}, add);
+    const Index skipped = chunk.begin == 0 && rows > 0 && !in.h0 ? schedule.live(0) : 0;
+    if (wanted.weight_ih) {
+      gather(team, x_, rows, input_size, [&](Index row) { return in.x + token(row) * input_size; });
+    }
+    if (wanted.weight_hh || wanted.weight_ha) {
+      gather(team, h_prev_, rows - skipped, hidden, [&](Index row) {
+        const auto [step, rank] = schedule.place(chunk, skipped + row);
+        return step > 0 ? y_ + this->output_at(direction, {step - 1, rank})
+                        : in.h0 + this->state_at(direction, rank);
+      });
+    }
+    if (grad_.x) {
+      times_weights(team, dx_, in.weights[direction].weight_ih, kLstmGates, input_size, rows,
+                    false);
+    }
+    team.barrier();
+    weight_gradients_.of_weights(team, wanted.weight_ih, dz_, kLstmGates, x_, input_size, rows,
+                                 add);
+    weight_gradients_.of_biases(team, {wanted.bias_ih, wanted.bias_hh}, dz_, kLstmGates, rows, add);
+    weight_gradients_.of_weights(team, wanted.weight_hh, dz_.from(0, skipped), kLstmGates, h_prev_,
+                                 hidden, rows - skipped, add);
+    if constexpr (kHasAspect) {
+      weight_gradients_.of_weights(team, wanted.weight_ha, dz_.from(kLstmGates, skipped),
+                                   kAspectGates, h_prev_, hidden, rows - skipped, add);
+    }
+    team.for_each(grad_.x ? rows : 0, [&](Index row) {
+      write_row(grad_.x + token(row) * input_size, dx_, row, input_size, /*add=*/direction > 0);
     });
-    team.for_each(kLstmGates * blocks, [&](Index panel) {
-      const Index first = panel / blocks * hidden, block = panel % blocks;
-      const Panels<T> dz = dz_.from(panel, 0);
-      weight_gradient(offset_or_null(wanted.weight_ih, first * input_size), block, dz, x_,
-                      input_size, {0, count}, add);
-      bias_gradient(offset_or_null(wanted.bias_ih, first), block, dz, count, add);
-      bias_gradient(offset_or_null(wanted.bias_hh, first), block, dz, count, add);
-    });
+    team.barrier();
   }
 
   // weight_aa A + bias_a entered every step alike, so its gradient is dz summed over the steps.
+  // The sums take the place of dz's first gates, and the aspect that of h_prev_.
   void aspect_gradients(const Team& team, Index direction) const {
+    team.for_each(blocks * kAspectGates, [&](Index panel) {
+      for (Index rank = 0; rank < batch; ++rank) {
+        dz_sums_.at(panel, rank)
+            .store_to(dz_.of(panel % kAspectGates).block(panel / kAspectGates, rank));
+      }
+    });
+    gather(team, h_prev_, batch, hidden,
+           [&](Index rank) { return in.aspect + this->state_at(0, rank); });
+    team.barrier();
     const Weights<T>& wanted = grad_.weights[direction];
-    team.for_each(kAspectGates * blocks, [&](Index panel) {
-      const Index first = panel / blocks * hidden, block = panel % blocks;
-      const Panels<T> dz = dz_sums_.from(panel, 0);
-      weight_gradient(offset_or_null(wanted.weight_aa, first * hidden), block, dz, aspect_, hidden,
-                      {0, batch}, /*add=*/false);
-      bias_gradient(offset_or_null(wanted.bias_a, first), block, dz, batch, /*add=*/false);
-    });
-    if (!grad_.aspect) return;
-    team.for_rectangles(blocks, batch, [&](Range mine, Range ranks) {
-      times_weights(d_aspect_, dz_sums_, aspect_weights_, kAspectGates, blocks, mine, ranks,
-                    /*add=*/true);
-    });
-  }
-
-  // One block's rows of gradient (+)= dz^T * operand, for one gate's (H, columns) matrix.
-  void weight_gradient(T* gradient, Index block, Panels<T> dz, Panels<T> operand, Index columns,
-                       Range rows, bool add) const {
-    if (!gradient) return;
-    constexpr Index kTilePanels = tile_panels(kTileRows);
-    alignas(kLineBytes) T tile[kTilePanels * kLine<T> * kLine<T>];
-    const Panels<T> sums{tile, kLine<T> * kLine<T>};
-    const Index units = panel_width<T>(block, hidden);
-    for (Index first = 0; first < columns; first += kTilePanels * kLine<T>) {
-      const Index width = std::min(kTilePanels * kLine<T>, columns - first);
-      T* const corner = gradient + block * kLine<T> * columns + first;
-      for (Index unit = 0; unit < units; ++unit) {  // arrives while the tile is multiplied
-        for (Index i = 1; i <= kTilePanels; ++i) prefetch(corner, unit * columns + i * kLine<T>);
-      }
-      multiply<Left::kTransposed>(
-          Product<T>{sums, dz.from(0, rows.begin), operand.from(first / kLine<T>, rows.begin),
-                     rows.size(), /*add=*/false},
-          units, panel_count<T>(width));
-      for (Index unit = 0; unit < units; ++unit) {
-        write_row(corner + unit * columns, sums, unit, width, add);
-      }
+    weight_gradients_.of_weights(team, wanted.weight_aa, dz_, kAspectGates, h_prev_, hidden, batch,
+                                 false);
+    weight_gradients_.of_biases(team, {wanted.bias_a}, dz_, kAspectGates, batch, false);
+    if (grad_.aspect) {
+      times_weights(team, d_aspect_, in.weights[direction].weight_aa, kAspectGates, hidden, batch,
+                    true);
     }
   }
 
-  // One block of one gate's (H) gradient (+)= the sum of dz's rows.
-  void bias_gradient(T* gradient, Index block, Panels<T> dz, Index rows, bool add) const {
-    if (!gradient) return;
-    Line<T> sum = 0;
-    for (Index row = 0; row < rows; ++row) sum += dz.at(0, row);
-    T line[kLine<T>];
-    sum.store_to(line);
-    write_line(gradient + block * kLine<T>, line, panel_width<T>(block, hidden), add);
+  template <class RowAt>
+  static void gather(const Team& team, Panels<E> right, Index rows, Index columns, RowAt row_at) {
+    pack_rows(right, team.share(word_count<E>(rows)), rows, columns, row_at);
   }
 
-  const T* const y_;
+  // result (+)= dz * weights, for (gates * H, columns) weights.
+  void times_weights(const Team& team, Panels<T> result, const E* weights, Index gates,
+                     Index columns, Index row_count, bool add) const {
+    team.for_rectangles(
+        block_count<E>(columns), kSharedBlocks, row_count, [&](Range mine, Range rows) {
+          for (Index gate = 0; gate < gates; ++gate) {
+            multiply_unpacked<Right::kPlain>(
+                result.from(0, rows.begin), dz_.of(gate).from(0, rows.begin),
+                this->gate_matrix(weights, gate, columns), rows.size(), mine, add || gate > 0);
+          }
+        });
+  }
+
+  const E* const y_;
   const T* const reserve_;
-  const Outputs<const T> grad_out_;
+  const Outputs<const E> grad_out_;
   const Inputs<T> grad_;
-  const Index input_panels_;
+  const Index most_rows_;
 
-  // Each gate's (H, columns) matrix as it is, one after another.
-  const Panels<T> input_weights_, recurrent_weights_, aspect_weights_;
+  const Panels<E> recurrent_weights_;  // each gate's (H, H) matrix, one after another
 
-  // A row per token of the chunk. Panel (gate * blocks + block) of dz_ is one gate of one block.
-  const Panels<T> dz_, x_, h_prev_, dx_;
+  // A row per token of the chunk.
+  const GateGradients<E> dz_;
+  const Panels<E> x_, h_prev_;
+  const Panels<T> dx_;
 
-  // A row per sequence, by rank. dz_sums_ has the three aspect gates, laid out as in dz_.
+  // A row per sequence, by rank. Panel (block * 3 + gate) of dz_sums_ is one aspect gate's block.
   const Panels<T> aspect_, c0_, dh_, dc_, d_aspect_, dz_sums_;
+
+  const WeightGradients<E> weight_gradients_;
 };
 
 }  // namespace aalstm::cpu::AALSTM_ISA

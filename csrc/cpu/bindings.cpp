@@ -12,91 +12,106 @@ namespace aalstm::cpu {
 
 namespace {
 
+template <class E>
+py::object dtype_of() {
+  return from_torch(sizeof(E) == 2 ? "bfloat16" : sizeof(E) == 4 ? "float32" : "float64");
+}
+
 // The tensors of one call, all of which must agree with x and the first direction's weight_hh.
-template <class T>
+template <class E>
 class Arguments {
  public:
   Arguments(const py::object& inputs, const py::object& lengths, int threads)
       : cpu_(from_torch("device")("cpu")),
-        access_(from_torch(sizeof(T) == 4 ? "float32" : "float64"), cpu_),
+        values_(dtype_of<E>(), cpu_),
+        sums_(dtype_of<Sum<E>>(), cpu_),
         x_sizes_(inputs.attr("x"), "x"),
         shape_(read_shape(inputs)),
         schedule_(shape_, TensorAccess<const Index>(from_torch("int64"), cpu_)
                               .optional(lengths, "lengths", shape_.batch)),
-        call_{shape_, x_sizes_.of[2], read_inputs<const T>(inputs), &schedule_, threads} {}
+        call_{shape_, x_sizes_.of[2], read_inputs<const E>(values_, inputs), &schedule_, threads} {}
 
   void forward(const Kernels& kernels, const py::object& outputs, const py::object& reserve) const {
-    run(std::get<Kernel<T>>(kernels).forward,
-        {call_, read_outputs<T>(outputs),
-         access_.optional(reserve, "reserve", shape_.reserve_size())});
+    run(std::get<Kernel<E>>(kernels).forward,
+        {call_, read_outputs<E>(outputs),
+         sums_.optional(reserve, "reserve", shape_.reserve_size())});
   }
 
   void backward(const Kernels& kernels, const py::object& y, const py::object& reserve,
                 const py::object& grad_outputs, const py::object& grad_inputs) const {
-    run(std::get<Kernel<T>>(kernels).backward,
-        {call_, access_.required(y, "y", shape_.output_size()),
-         access_.required(reserve, "reserve", shape_.reserve_size()),
-         read_outputs<const T>(grad_outputs), read_inputs<T>(grad_inputs)});
+    run(std::get<Kernel<E>>(kernels).backward,
+        {call_, values_.required(y, "y", shape_.output_size()),
+         sums_.required(reserve, "reserve", shape_.reserve_size()),
+         read_outputs<const E>(grad_outputs), read_inputs<Sum<E>>(sums_, grad_inputs)});
   }
 
  private:
-  // Reads the inputs (Element = const T) or their gradients, any of which may be None.
+  // Reads the inputs (Element = const E) or their gradients, any of which may be None.
   template <class Element>
-  Inputs<Element> read_inputs(const py::object& inputs) const {
+  Inputs<Element> read_inputs(const TensorAccess<std::remove_const_t<Element>>& access,
+                              const py::object& inputs) const {
     constexpr bool kValues = std::is_const_v<Element>;
     const Index input_size = x_sizes_.of[2], hidden = shape_.hidden;
     const Index lstm_rows = kLstmGates * hidden;
     const Index aspect_rows = shape_.has_aspect ? kAspectGates * hidden : 0;
     Inputs<Element> found{
-        access_.field(inputs, "x", shape_.tokens() * input_size, kValues),
-        access_.field(inputs, "aspect", shape_.has_aspect ? shape_.batch * hidden : 0, false),
-        access_.field(inputs, "h0", shape_.state_size(), false),
-        access_.field(inputs, "c0", shape_.state_size(), false),
+        access.field(inputs, "x", shape_.tokens() * input_size, kValues),
+        access.field(inputs, "aspect", shape_.has_aspect ? shape_.batch * hidden : 0, false),
+        access.field(inputs, "h0", shape_.state_size(), false),
+        access.field(inputs, "c0", shape_.state_size(), false),
         {}};
     for (Index direction = 0; direction < shape_.directions; ++direction) {
       const py::object weights = inputs.attr("weights")[py::int_(direction)];
       found.weights[direction] = {
-          access_.field(weights, "weight_ih", lstm_rows * input_size, kValues),
-          access_.field(weights, "weight_hh", lstm_rows * hidden, kValues),
-          access_.field(weights, "bias_ih", lstm_rows, false),
-          access_.field(weights, "bias_hh", lstm_rows, false),
-          access_.field(weights, "weight_aa", aspect_rows * hidden, kValues && shape_.has_aspect),
-          access_.field(weights, "weight_ha", aspect_rows * hidden, kValues && shape_.has_aspect),
-          access_.field(weights, "bias_a", aspect_rows, false)};
+          access.field(weights, "weight_ih", lstm_rows * input_size, kValues),
+          access.field(weights, "weight_hh", lstm_rows * hidden, kValues),
+          access.field(weights, "bias_ih", lstm_rows, false),
+          access.field(weights, "bias_hh", lstm_rows, false),
+          access.field(weights, "weight_aa", aspect_rows * hidden, kValues && shape_.has_aspect),
+          access.field(weights, "weight_ha", aspect_rows * hidden, kValues && shape_.has_aspect),
+          access.field(weights, "bias_a", aspect_rows, false)};
     }
     return found;
   }
 
-  // Reads the outputs (Element = T) or their gradients, any of which may be None.
+  // Reads the outputs (Element = E) or their gradients, any of which may be None.
   template <class Element>
   Outputs<Element> read_outputs(const py::object& outputs) const {
     constexpr bool kValues = !std::is_const_v<Element>;
-    return {access_.field(outputs, "y", shape_.output_size(), kValues),
-            access_.field(outputs, "h_n", shape_.state_size(), kValues),
-            access_.field(outputs, "c_n", shape_.state_size(), kValues)};
+    return {values_.field(outputs, "y", shape_.output_size(), kValues),
+            values_.field(outputs, "h_n", shape_.state_size(), kValues),
+            values_.field(outputs, "c_n", shape_.state_size(), kValues)};
   }
 
-  template <template <class> class PassCall>
-  void run(const Pass<PassCall, T>& pass, const PassCall<T>& call) const {
-    const Index size = pass.workspace_size(call);
-    const Workspace workspace(static_cast<std::size_t>(size) * sizeof(T));
+  template <class PassCall>
+  static void run(const Pass<PassCall>& pass, const PassCall& call) {
+    const Workspace workspace(static_cast<std::size_t>(pass.workspace_bytes(call)));
     const py::gil_scoped_release release;
-    pass.run(call, static_cast<T*>(workspace.data()));
+    pass.run(call, workspace.data());
   }
 
   const py::object cpu_;
-  const TensorAccess<T> access_;
+  const TensorAccess<E> values_;
+  const TensorAccess<Sum<E>> sums_;
   const Sizes<3> x_sizes_;
   const Shape shape_;
   const Schedule schedule_;
-  const Call<T> call_;
+  const Call<E> call_;
 };
 
-// Any dtype but these two fails the check of x.
+bool takes_bfloat16(const std::string& instruction_set) {
+  return std::get<Kernel<BFloat16>>(kernels_for(instruction_set)).forward.run != nullptr;
+}
+
+// Any other dtype fails the check of x.
 template <class Use>
-void with_arguments(const py::object& inputs, const py::object& lengths, int threads, Use use) {
-  if (from_torch("float64").is(inputs.attr("x").attr("dtype"))) {
+void with_arguments(const py::object& inputs, const py::object& lengths,
+                    const std::string& instruction_set, int threads, Use use) {
+  const py::object dtype = inputs.attr("x").attr(kDtype);
+  if (dtype.is(dtype_of<double>())) {
     use(Arguments<double>(inputs, lengths, threads));
+  } else if (dtype.is(dtype_of<BFloat16>()) && takes_bfloat16(instruction_set)) {
+    use(Arguments<BFloat16>(inputs, lengths, threads));
   } else {
     use(Arguments<float>(inputs, lengths, threads));
   }
@@ -104,7 +119,7 @@ void with_arguments(const py::object& inputs, const py::object& lengths, int thr
 
 void forward(const py::object& inputs, const py::object& lengths, const py::object& outputs,
              const py::object& reserve, const std::string& instruction_set, int threads) {
-  with_arguments(inputs, lengths, threads, [&](const auto& arguments) {
+  with_arguments(inputs, lengths, instruction_set, threads, [&](const auto& arguments) {
     arguments.forward(kernels_for(instruction_set), outputs, reserve);
   });
 }
@@ -112,7 +127,7 @@ void forward(const py::object& inputs, const py::object& lengths, const py::obje
 void backward(const py::object& inputs, const py::object& lengths, const py::object& y,
               const py::object& reserve, const py::object& grad_outputs,
               const py::object& grad_inputs, const std::string& instruction_set, int threads) {
-  with_arguments(inputs, lengths, threads, [&](const auto& arguments) {
+  with_arguments(inputs, lengths, instruction_set, threads, [&](const auto& arguments) {
     arguments.backward(kernels_for(instruction_set), y, reserve, grad_outputs, grad_inputs);
   });
 }
@@ -123,6 +138,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("forward", forward);
   module.def("backward", backward);
   module.def("usable_instruction_sets", usable_instruction_sets);
+  module.def("takes_bfloat16", takes_bfloat16);
   module.attr("has_threads") = static_cast<bool>(AALSTM_HAS_THREADS);
 }
 

@@ -5,6 +5,7 @@
 namespace aalstm::cpu {
 
 // clang-format off
+namespace avx512_bf16 { Kernel<BFloat16> bfloat16_kernel(); }
 namespace avx512 { Kernels kernels(); }
 namespace avx2 { Kernels kernels(); }
 namespace portable { Kernels kernels(); }
@@ -17,6 +18,16 @@ struct Build {
   Kernels kernels;
 };
 
+#ifdef AALSTM_HAS_BF16
+bool has_bf16_dot_product() {
+#ifdef AALSTM_AVX512_ON_AVX2
+  return true;
+#else
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw");
+#endif
+}
+#endif
+
 std::vector<Build> find_usable_builds() {
   std::vector<Build> builds;
 #ifdef AALSTM_X86
@@ -28,6 +39,14 @@ std::vector<Build> find_usable_builds() {
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f");
 #endif
   if (has_avx512) builds.push_back({"avx512", avx512::kernels()});
+#ifdef AALSTM_HAS_BF16
+  if (has_avx512 && has_bf16_dot_product()) {
+    Build build{"avx512_bf16", avx512::kernels()};
+    std::get<Kernel<BFloat16>>(build.kernels) = avx512_bf16::bfloat16_kernel();
+    // AMD's dot product has twice the rate of its float32 multiply-add. Intel's has less than it.
+    builds.insert(__builtin_cpu_is("amd") ? builds.begin() : builds.end(), build);
+  }
+#endif
   if (has_avx2) builds.push_back({"avx2", avx2::kernels()});
 #endif
   builds.push_back({"portable", portable::kernels()});

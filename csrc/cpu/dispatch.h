@@ -9,7 +9,8 @@
 
 namespace aalstm::cpu {
 
-using Kernels = std::tuple<Kernel<float>, Kernel<double>>;
+// Most builds have no kernel for bfloat16, and hold null pointers in its place.
+using Kernels = std::tuple<Kernel<float>, Kernel<double>, Kernel<BFloat16>>;
 
 // Fastest first.
 std::vector<std::string> usable_instruction_sets();

@@ -1,7 +1,7 @@
 // The forward pass.
 //
 // For each chunk of steps: one large product with x, then per step the product with h for all
-// gates of a block of units, and the cell applied while that tile is in cache. Only h passes
+// gates of a few blocks of units, and the cell applied while those sums are in cache. Only h passes
 // between threads, through two buffers, so a step needs one barrier.
 #pragma once
 
@@ -9,39 +9,35 @@
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-template <class T, int Gates>
-class Forward : PassBase<T, Gates> {
-  using Base = PassBase<T, Gates>;
+template <class E, int Gates>
+class Forward : PassBase<E, Gates> {
+  using T = Sum<E>;
+  using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::hidden, Base::in, Base::input_size, Base::kHasAspect,
-      Base::schedule, Base::shape;
+      Base::kSaved, Base::schedule, Base::shape;
 
  public:
-  Forward(const ForwardCall<T>& call, Arena<T>& arena)
+  Forward(const ForwardCall<E>& call, Arena& arena)
       : Base(call),
         out_(call.out),
         reserve_(call.reserve),
-        input_weights_(arena.take(blocks * kLstmGates, input_size)),
-        recurrent_weights_(arena.take(blocks * Gates, hidden)),
-        aspect_weights_(arena.take(blocks * (Gates - kLstmGates), hidden)),
-        bias_(arena.take(blocks, Gates)),
-        x_(arena.take(panel_count<T>(input_size), schedule.largest_chunk())),
-        from_x_(arena.take(blocks * kLstmGates, schedule.largest_chunk())),
-        aspect_(arena.take(blocks, batch)),
-        from_aspect_(arena.take(blocks * (Gates - kLstmGates), batch)),
-        h_{arena.take(blocks, batch), arena.take(blocks, batch)},
-        c_(arena.take(blocks, batch)) {}
+        recurrent_weights_(arena.right_factor<E>(hidden, blocks * Gates)),
+        bias_(arena.take<T>(blocks, Gates)),
+        x_(arena.matrix<E>(schedule.largest_chunk(), input_size)),
+        from_x_(arena.take<T>(blocks * kLstmGates, schedule.largest_chunk())),
+        aspect_(arena.matrix<E>(batch, hidden)),
+        h_{arena.matrix<E>(batch, hidden), arena.matrix<E>(batch, hidden)},
+        from_aspect_(arena.take<T>(blocks * (Gates - kLstmGates), batch)),
+        c_(arena.matrix<T>(batch, hidden)) {}
 
   void run(const Team& team) const {
     this->zero_padding(team, out_.y, shape.directions * hidden);
     for (Index direction = 0; direction < shape.directions; ++direction) {
-      for (Index gate = 0; gate < Gates; ++gate) {
-        team.for_each(blocks,
-                      [&](Index block) { pack_weights(in.weights[direction], gate, block); });
-      }
       team.for_each(batch, [&](Index rank) { read_initial_state(direction, rank); });
       team.barrier();
       if constexpr (kHasAspect) {
-        project(team, from_aspect_, aspect_, aspect_weights_, kAspectGates, batch, hidden);
+        project(team, from_aspect_, aspect_, in.weights[direction].weight_aa, kAspectGates, batch,
+                hidden);
       }
       for (const Range& chunk : schedule.chunks()) run_chunk(team, direction, chunk);
       team.barrier();
@@ -51,27 +47,7 @@ class Forward : PassBase<T, Gates> {
   }
 
  private:
-  static constexpr Index kGateTileRows = 48;
-
-  // Weights are packed on every call: no cache could tell that they had been changed in place.
-  void pack_weights(const Weights<const T>& weights, Index gate, Index block) const {
-    const Index first = block * kLine<T>, width = panel_width<T>(block, hidden);
-    read_transposed(recurrent_weights_.line(block * Gates + gate, 0),
-                    this->recurrent_matrix(weights, gate) + first * hidden, width, hidden);
-    T* const bias = bias_.line(block, gate);
-    if (gate < kLstmGates) {
-      const Index row = gate * hidden + first;
-      read_transposed(input_weights_.line(block * kLstmGates + gate, 0),
-                      weights.weight_ih + row * input_size, width, input_size);
-      read_line(bias, offset_or_null(weights.bias_ih, row), width);
-      if (weights.bias_hh) write_line(bias, weights.bias_hh + row, width, /*add=*/true);
-    } else {
-      const Index row = (gate - kLstmGates) * hidden + first;
-      read_transposed(aspect_weights_.line(block * kAspectGates + gate - kLstmGates, 0),
-                      weights.weight_aa + row * hidden, width, hidden);
-      read_line(bias, offset_or_null(weights.bias_a, row), width);
-    }
-  }
+  static constexpr Index kGroupBlocks = 4, kGroupRows = 48;
 
   void read_initial_state(Index direction, Index rank) const {
     const Index at = this->state_at(direction, rank);
@@ -86,94 +62,138 @@ class Forward : PassBase<T, Gates> {
     write_row(out_.c_n + at, c_, rank, hidden);
   }
 
-  // result = left * weights, which have `gates` panels for each block.
-  void project(const Team& team, Panels<T> result, Panels<T> left, Panels<T> weights, Index gates,
+  // result = left * weights^T, for (gates * H, depth) weights.
+  void project(const Team& team, Panels<T> result, Panels<E> left, const E* weights, Index gates,
                Index row_count, Index depth) const {
-    team.for_rectangles(blocks, row_count, [&](Range mine, Range rows) {
-      const Index panel = mine.begin * gates;
-      multiply(Product<T>{result.from(panel, rows.begin), left.from(0, rows.begin),
-                          weights.from(panel, 0), depth, /*add=*/false},
-               rows.size(), mine.size() * gates);
+    team.for_rectangles(blocks, kSharedBlocks, row_count, [&](Range mine, Range rows) {
+      for (Index gate = 0; gate < gates; ++gate) {
+        multiply_unpacked<Right::kTransposed>(
+            {result.line(gate, rows.begin), gates * result.stride}, left.from(0, rows.begin),
+            this->gate_matrix(weights, gate, depth), rows.size(), mine, /*add=*/false);
+      }
     });
   }
 
+  // Weights are packed on every call: no cache could tell that they had been changed in place.
+  void pack_weights(const Weights<const E>& weights, Index block) const {
+    const Range units = columns_of<E>({block, block + 1}, hidden);
+    for (Index gate = 0; gate < Gates; ++gate) {
+      pack_transposed(recurrent_weights_.from(block * Gates + gate, 0),
+                      this->recurrent_matrix(weights, gate).part(units, {0, hidden}));
+      const auto part = [&](const E* bias, Index index) {
+        return read_block(offset_or_null(bias, index * hidden), block, hidden);
+      };
+      (gate < kLstmGates ? part(weights.bias_ih, gate) + part(weights.bias_hh, gate)
+                         : part(weights.bias_a, gate - kLstmGates))
+          .store_to(bias_.line(block, gate));
+    }
+  }
+
   void run_chunk(const Team& team, Index direction, Range chunk) const {
-    this->for_each_token(team, chunk, [&](Index step, Index rank, Index row) {
-      read_row(x_, row, in.x + schedule.token(direction, step, rank) * input_size, input_size);
+    const Weights<const E>& weights = in.weights[direction];
+    team.for_each(schedule.rows(chunk), [&](Index row) {
+      const Index token = schedule.token(direction, schedule.place(chunk, row));
+      read_row(x_, row, in.x + token * input_size, input_size);
     });
     team.barrier();
-    project(team, from_x_, x_, input_weights_, kLstmGates, schedule.rows(chunk), input_size);
+    project(team, from_x_, x_, weights.weight_ih, kLstmGates, schedule.rows(chunk), input_size);
+    // After the large product, which would push them out of the cache.
+    if (chunk.begin == 0) team.for_each(blocks, [&](Index block) { pack_weights(weights, block); });
     for (Index step = chunk.begin; step < chunk.end; ++step) {
       team.barrier();
       const Panels<T> from_x = from_x_.from(0, schedule.rows({chunk.begin, step}));
-      team.for_rectangles(blocks, schedule.live(step), [&](Range mine, Range ranks) {
-        for (Index turn = 0; turn < mine.size(); ++turn) {
-          const Index block = sweep_of(step) < 0 ? mine.end - 1 - turn : mine.begin + turn;
-          for (Index first = ranks.begin; first < ranks.end; first += kGateTileRows) {
-            run_tile(direction, step, from_x, block,
-                     {first, std::min(ranks.end, first + kGateTileRows)});
+      team.for_rectangles(blocks, 1, schedule.live(step), [&](Range mine, Range ranks) {
+        const EvenParts heights(ranks, kGroupRows), groups(mine, kGroupBlocks);
+        for (Index turn = 0; turn < groups.count(); ++turn) {
+          for (Index i = 0; i < heights.count(); ++i) {
+            run_group(direction, step, from_x, groups.in_sweep(sweep_of(step), turn), heights[i]);
           }
         }
       });
     }
   }
 
-  // One step of one block of units, for some of the live sequences.
-  void run_tile(Index direction, Index step, Panels<T> from_x, Index block, Range ranks) const {
-    alignas(kLineBytes) T tile[Gates * kGateTileRows * kLine<T>];
-    const Panels<T> from_h{tile, ranks.size() * kLine<T>};
-    const Index sweep = sweep_of(step);
+  // One step of a few blocks of units, for some of the live sequences.
+  void run_group(Index direction, Index step, Panels<T> from_x, Range group, Range ranks) const {
+    alignas(kLineBytes) T sums[kGroupBlocks * Gates * kGroupRows * kLine<T>];
+    const Panels<T> from_h{sums, ranks.size() * kLine<T>};
+    const Index sweep = sweep_of(step), width = group.size() * Gates;
     if (step == 0 && !in.h0) {
-      std::fill_n(tile, Gates * from_h.stride, T{0});
+      std::fill_n(sums, width * from_h.stride, T{0});
     } else {
-      multiply(Product<T>{from_h, h_[step % 2].from(0, ranks.begin),
-                          recurrent_weights_.from(block * Gates, 0), hidden, /*add=*/false,
-                          sweep * Gates * recurrent_weights_.stride},
-               ranks.size(), Gates);
+      multiply_packed(Product<E>{from_h, h_[step % 2].from(0, ranks.begin),
+                                 recurrent_weights_.from(group.begin * Gates, 0), hidden, false},
+                      ranks.size(), width, sweep * width * recurrent_weights_.stride);
     }
-
+    for (Index turn = 0; turn < group.size(); ++turn) {
+      const Index i = sweep < 0 ? group.size() - 1 - turn : turn;
+      run_cells(direction, step, from_x, from_h.from(i * Gates, 0), group.begin + i, ranks);
+    }
+    const Panels<E> h = h_[(step + 1) % 2];
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      // Each line that is touched also asks for its twin in the next block.
-      const auto take = [&](Panels<T> matrix, Index gates, Index gate) {
-        prefetch(matrix.line(block * gates + gate, rank), sweep * gates * matrix.stride);
-        return matrix.at(block * gates + gate, rank);
+      E* const y = out_.y + this->output_at(direction, {step, rank});
+      for (Index block = group.begin; block < group.end; ++block) {
+        prefetch(y, (block + sweep * group.size()) * kBlock<E>);
+        write_block(y, block, hidden, h.at(block, rank), /*add=*/false);
+      }
+    }
+  }
+
+  // `from_h` starts at this block and at the first of these ranks.
+  void run_cells(Index direction, Index step, Panels<T> from_x, Panels<T> from_h, Index block,
+                 Range ranks) const {
+    // Addresses are worked out here, since after each store the compiler would read them afresh.
+    const Panels<T> x_part = from_x.from(block * kLstmGates, ranks.begin);
+    const Panels<T> aspect_part = from_aspect_.from(block * (Gates - kLstmGates), ranks.begin);
+    const Panels<T> c = c_.from(block, ranks.begin), bias = bias_.from(block, 0);
+    const E* const aspect = aspect_.block(block, ranks.begin);
+    E* const h = h_[(step + 1) % 2].block(block, ranks.begin);
+    T* const reserve =
+        offset_or_null(reserve_, this->reserve_at(direction, step, block, ranks.begin));
+    const Index sweep = sweep_of(step), reserve_stride = this->reserve_stride(step);
+
+    for (Index row = 0; row < ranks.size(); ++row) {
+      // Each line that is taken also asks for its twin in the next block.
+      const auto take = [&](Panels<T> part, Index gates, Index gate) {
+        prefetch(part.line(gate, row), sweep * gates * part.stride);
+        return part.at(gate, row);
       };
       Line<T> gate[Gates];
       AALSTM_UNROLL
       for (int g = 0; g < Gates; ++g) {
-        gate[g] = from_h.at(g, rank - ranks.begin) + bias_.at(block, g) +
-                  (g < kLstmGates ? take(from_x, kLstmGates, g)
-                                  : take(from_aspect_, kAspectGates, g - kLstmGates));
+        gate[g] = from_h.at(g, row) + bias.at(0, g) +
+                  (g < kLstmGates ? take(x_part, kLstmGates, g)
+                                  : take(aspect_part, kAspectGates, g - kLstmGates));
       }
-      const auto next = cell_forward<Activations<T>>(gate, take(aspect_, 1, 0), take(c_, 1, 0));
-      T* const h = h_[(step + 1) % 2].line(block, rank);
-      next.h.store_to(h);
-      next.c.store_to(c_.line(block, rank));
-      if (reserve_) {
-        T* const saved = reserve_ + this->reserve_at(direction, step, block, rank);
+      const auto next =
+          cell_forward<Activations<T>>(gate, Line<T>::at(aspect + row * kLine<E>), take(c, 1, 0));
+      next.h.store_to(h + row * kLine<E>);
+      next.c.store_to(c.line(0, row));
+      if (reserve) {
+        T* const saved = reserve + row * kSaved * kLine<T>;
         AALSTM_UNROLL
-        for (int g = 0; g < Gates; ++g) gate[g].store_to(saved + g * kLine<T>);
-        next.c.store_to(saved + Gates * kLine<T>);
-        this->prefetch_next_block(saved, step, sweep);
+        for (int g = 0; g < kSaved; ++g) {
+          (g < Gates ? gate[g] : next.c).store_to(saved + g * kLine<T>);
+          prefetch(saved, sweep * reserve_stride + g * kLine<T>);
+        }
       }
-      T* const y = out_.y + this->output_at(direction, step, rank) + block * kLine<T>;
-      prefetch(y, sweep * 2 * kLine<T>);
-      write_line(y, h, panel_width<T>(block, hidden));
     }
   }
 
-  const Outputs<T> out_;
+  const Outputs<E> out_;
   T* const reserve_;
 
-  // Transposed, with panel (block * gates + gate) holding one gate of one block of units.
-  const Panels<T> input_weights_, recurrent_weights_, aspect_weights_;
-  const Panels<T> bias_;  // a panel per block, a row per gate
+  // Here and in from_x_ and from_aspect_, panel (block * gates + gate) is one gate of one block.
+  const Panels<E> recurrent_weights_;  // transposed
+  const Panels<T> bias_;               // a panel per block, a row per gate
 
   // A row per token of the chunk.
-  const Panels<T> x_, from_x_;
+  const Panels<E> x_;
+  const Panels<T> from_x_;
 
   // A row per sequence, by rank. Step s reads h_[s % 2] and writes the other.
-  const Panels<T> aspect_, from_aspect_, h_[2], c_;
+  const Panels<E> aspect_, h_[2];
+  const Panels<T> from_aspect_, c_;
 };
 
 }  // namespace aalstm::cpu::AALSTM_ISA

@@ -11,40 +11,52 @@ namespace {
 // saves. It is all threads or one: libgomp ends the threads that a smaller team leaves out.
 constexpr Index kParallelWorkPerStep = 40'000;
 
-template <class T>
-int useful_threads(const Call<T>& call) {
+// A thread's time follows its share only if that can move in small steps, and is long enough to be
+// worth timing. With less for each thread, the shares stay equal.
+constexpr Index kAdaptiveBlocks = 4, kAdaptiveWorkPerStep = 2'000'000;
+
+template <class E, class Work>
+void run_on_team(const Call<E>& call, Work work) {
   const Shape& shape = call.shape;
   const Index per_token =
       shape.hidden * (gate_count(shape.has_aspect) * shape.hidden + kLstmGates * call.input_size);
-  return per_token * shape.batch < kParallelWorkPerStep ? 1 : call.threads;
+  const Index per_step = per_token * shape.batch;
+  const int threads = per_step < kParallelWorkPerStep ? 1 : call.threads;
+  const bool adaptive = block_count<E>(shape.hidden) >= kAdaptiveBlocks * threads &&
+                        per_step >= kAdaptiveWorkPerStep * threads;
+  Team::run(threads, adaptive, work);
 }
 
-template <template <class, int> class Algorithm, template <class> class PassCall, class T>
-Pass<PassCall, T> make_pass() {
-  static constexpr auto with_algorithm = [](const PassCall<T>& call, Arena<T>& arena, auto use) {
-    if (call.shape.has_aspect) return use(Algorithm<T, gate_count(true)>(call, arena));
-    return use(Algorithm<T, gate_count(false)>(call, arena));
+template <template <class, int> class Algorithm, class E, class PassCall>
+Pass<PassCall> make_pass() {
+  static constexpr auto with_algorithm = [](const PassCall& call, Arena& arena, auto use) {
+    if (call.shape.has_aspect) return use(Algorithm<E, gate_count(true)>(call, arena));
+    return use(Algorithm<E, gate_count(false)>(call, arena));
   };
-  return {[](const PassCall<T>& call) {
-            Arena<T> arena(nullptr);
+  return {[](const PassCall& call) {
+            Arena arena(nullptr);
             with_algorithm(call, arena, [](const auto&) {});
-            return arena.used();
+            return arena.bytes();
           },
-          [](const PassCall<T>& call, T* workspace) {
-            Arena<T> arena(workspace);
+          [](const PassCall& call, void* workspace) {
+            Arena arena(workspace);
             with_algorithm(call, arena, [&](const auto& algorithm) {
-              Team::run(useful_threads(call), [&](const Team& team) { algorithm.run(team); });
+              run_on_team(call, [&](const Team& team) { algorithm.run(team); });
             });
           }};
 }
 
-template <class T>
-Kernel<T> make_kernel() {
-  return {make_pass<Forward, ForwardCall, T>(), make_pass<Backward, BackwardCall, T>()};
+template <class E>
+Kernel<E> make_kernel() {
+  return {make_pass<Forward, E, ForwardCall<E>>(), make_pass<Backward, E, BackwardCall<E>>()};
 }
 
 }  // namespace
 
-Kernels kernels() { return {make_kernel<float>(), make_kernel<double>()}; }
+#ifdef AALSTM_BFLOAT16_ALONE
+Kernel<BFloat16> bfloat16_kernel() { return make_kernel<BFloat16>(); }
+#else
+Kernels kernels() { return {make_kernel<float>(), make_kernel<double>(), {}}; }
+#endif
 
 }  // namespace aalstm::cpu::AALSTM_ISA

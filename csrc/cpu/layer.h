@@ -4,11 +4,19 @@
 // gradient is not wanted, and is not computed.
 #pragma once
 
+#include <type_traits>
+
 #include "../shape.h"
 
 namespace aalstm::cpu {
 
 class Schedule;
+
+enum class BFloat16 : std::uint16_t {};
+
+// For tensors of type E: the type of sums, of the reserve and of the inputs' gradients.
+template <class E>
+using Sum = std::conditional_t<std::is_same_v<E, BFloat16>, float, E>;
 
 // One direction's parameters, or their gradients.
 template <class T>
@@ -40,40 +48,40 @@ struct Outputs {
   T* c_n;  // (D, B, H)
 };
 
-template <class T>
+template <class E>
 struct Call {
   Shape shape;
   Index input_size;  // I
-  Inputs<const T> in;
+  Inputs<const E> in;
   const Schedule* schedule;
   int threads;
 };
 
-template <class T>
-struct ForwardCall : Call<T> {
-  Outputs<T> out;
-  T* reserve;  // null when no backward will follow
+template <class E>
+struct ForwardCall : Call<E> {
+  Outputs<E> out;
+  Sum<E>* reserve;  // null when no backward will follow
 };
 
-template <class T>
-struct BackwardCall : Call<T> {
-  const T* y;
-  const T* reserve;
-  Outputs<const T> grad_out;
-  Inputs<T> grad_in;
+template <class E>
+struct BackwardCall : Call<E> {
+  const E* y;
+  const Sum<E>* reserve;
+  Outputs<const E> grad_out;
+  Inputs<Sum<E>> grad_in;
 };
 
 // One pass compiled for one instruction set. `workspace` is 64-byte aligned scratch memory.
-template <template <class> class PassCall, class T>
+template <class PassCall>
 struct Pass {
-  Index (*workspace_size)(const PassCall<T>&);
-  void (*run)(const PassCall<T>&, T* workspace);
+  Index (*workspace_bytes)(const PassCall&);
+  void (*run)(const PassCall&, void* workspace);
 };
 
-template <class T>
+template <class E>
 struct Kernel {
-  Pass<ForwardCall, T> forward;
-  Pass<BackwardCall, T> backward;
+  Pass<ForwardCall<E>> forward;
+  Pass<BackwardCall<E>> backward;
 };
 
 }  // namespace aalstm::cpu

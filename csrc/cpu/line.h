@@ -7,7 +7,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "simd.h"
+#include "factors.h"
 
 namespace aalstm::cpu::AALSTM_ISA {
 
@@ -22,14 +22,16 @@ struct Line {
     for (Vector<T>& v : part) v = x - Vector<T>{};
   }
 
-  static AALSTM_INLINE Line at(const T* from) {
+  template <class E>
+  static AALSTM_INLINE Line at(const E* from) {
     Line line;
     AALSTM_UNROLL
     for (int i = 0; i < kLineVectors; ++i) line.part[i] = load(from + i * kLanes<T>);
     return line;
   }
 
-  AALSTM_INLINE void store_to(T* to) const {
+  template <class E>
+  AALSTM_INLINE void store_to(E* to) const {
     AALSTM_UNROLL
     for (int i = 0; i < kLineVectors; ++i) store(to + i * kLanes<T>, part[i]);
   }

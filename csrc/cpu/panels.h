@@ -1,127 +1,86 @@
-// The one matrix layout inside the kernel, and the copies into and out of it.
+// The one matrix layout inside the kernel.
 //
 // A panel is a strip of columns one cache line wide, stored row after row. A matrix of panels can
-// be the left factor of a product, its transpose, the right factor or the result, so no
-// intermediate is ever repacked; and two threads never write to one cache line.
+// be the left factor of a product, its transpose, the right factor or the result, so no float or
+// double intermediate is ever repacked; and two threads never write to one cache line of sums.
+//
+// A block is the columns of one line of sums. That is a panel, or in bfloat16 half of one. There a
+// right or transposed factor fills its lines with a block of two rows, interleaved: see factors.h.
 #pragma once
 
 #include <algorithm>
 
 #include "line.h"
+#include "range.h"
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-template <class T>
+template <class E>
+constexpr Index kBlock = kLine<Sum<E>>;
+
+template <class E>
 constexpr Index panel_count(Index columns) {
-  return ceil_div(columns, kLine<T>);
+  return ceil_div(columns, kLine<E>);
 }
 
-// How many of a matrix's `columns` lie in this panel: fewer than a line only in the last.
-template <class T>
-constexpr Index panel_width(Index panel, Index columns) {
-  return std::min(kLine<T>, columns - panel * kLine<T>);
+template <class E>
+constexpr Index block_count(Index columns) {
+  return ceil_div(columns, kBlock<E>);
 }
 
-template <class T>
+// How many of a matrix's `columns` lie in this block: fewer than kBlock only in the last.
+template <class E>
+constexpr Index block_width(Index block, Index columns) {
+  return std::min(kBlock<E>, columns - block * kBlock<E>);
+}
+
+template <class E>
 struct Panels {
-  T* data;
+  E* data;
   Index stride;  // elements from one panel to the next
 
-  T* line(Index panel, Index row) const { return data + panel * stride + row * kLine<T>; }
-  AALSTM_INLINE Line<T> at(Index panel, Index row) const { return Line<T>::at(line(panel, row)); }
+  E* line(Index panel, Index row) const { return data + panel * stride + row * kLine<E>; }
   Panels from(Index panel, Index row) const { return {line(panel, row), stride}; }
+
+  E* block(Index index, Index row) const {
+    return line(index / kTerms<E>, row) + index % kTerms<E> * kBlock<E>;
+  }
+  AALSTM_INLINE Line<Sum<E>> at(Index index, Index row) const {
+    return Line<Sum<E>>::at(block(index, row));
+  }
 };
 
 // Cuts matrices out of a workspace. Over a null workspace it only adds up their sizes.
-template <class T>
 class Arena {
  public:
-  explicit Arena(T* workspace) : workspace_(workspace) {}
+  explicit Arena(void* workspace) : workspace_(static_cast<char*>(workspace)) {}
 
-  Panels<T> take(Index panels, Index rows) {
+  template <class E>
+  Panels<E> take(Index panels, Index rows) {
     // An odd number of lines keeps one row of successive panels out of one cache set.
-    const Panels<T> matrix{workspace_ ? workspace_ + used_ : nullptr, (rows | 1) * kLine<T>};
-    used_ += panels * matrix.stride;
-    return matrix;
+    const Index lines = rows | 1;
+    void* const data = workspace_ ? workspace_ + bytes_ : nullptr;
+    bytes_ += panels * lines * kLineBytes;
+    return {static_cast<E*>(data), lines * kLine<E>};
   }
 
-  Index used() const { return used_; }
+  // Room for a (rows, columns) result or left factor.
+  template <class E>
+  Panels<E> matrix(Index rows, Index columns) {
+    return take<E>(panel_count<E>(columns), rows);
+  }
+
+  // Room for a right factor.
+  template <class E>
+  Panels<E> right_factor(Index depth, Index blocks) {
+    return take<E>(blocks, word_count<E>(depth));
+  }
+
+  Index bytes() const { return bytes_; }
 
  private:
-  T* workspace_;
-  Index used_ = 0;
+  char* workspace_;
+  Index bytes_ = 0;
 };
-
-// Fills a line with `width` elements and zeros after them. A null source is all zeros.
-template <class T>
-AALSTM_INLINE void read_line(T* line, const T* from, Index width) {
-  if (from && width == kLine<T>) {
-    Line<T>::at(from).store_to(line);
-  } else {
-    for (Index i = 0; i < kLine<T>; ++i) line[i] = from && i < width ? from[i] : 0;
-  }
-}
-
-// Stores the first `width` elements of a line, or adds them to what is there.
-template <class T>
-AALSTM_INLINE void write_line(T* to, const T* line, Index width, bool add = false) {
-  if (width == kLine<T>) {
-    (add ? Line<T>::at(to) + Line<T>::at(line) : Line<T>::at(line)).store_to(to);
-  } else {
-    for (Index i = 0; i < width; ++i) to[i] = add ? to[i] + line[i] : line[i];
-  }
-}
-
-// `array + offset`, where an absent array stays absent.
-template <class T>
-AALSTM_INLINE T* offset_or_null(T* array, Index offset) {
-  return array ? array + offset : nullptr;
-}
-
-template <class T>
-void read_row(Panels<T> matrix, Index row, const T* from, Index columns) {
-  for (Index panel = 0; panel < panel_count<T>(columns); ++panel) {
-    prefetch(matrix.line(panel, row), 4 * kLine<T>);
-    read_line(matrix.line(panel, row), offset_or_null(from, panel * kLine<T>),
-              panel_width<T>(panel, columns));
-  }
-}
-
-template <class T>
-void write_row(T* to, Panels<T> matrix, Index row, Index columns, bool add = false) {
-  for (Index panel = 0; panel < panel_count<T>(columns); ++panel) {
-    write_line(to + panel * kLine<T>, matrix.line(panel, row), panel_width<T>(panel, columns), add);
-  }
-}
-
-// Makes the `width` rows of a row-major (width, depth) matrix the columns of one panel.
-template <class T>
-void read_transposed(T* panel, const T* from, Index width, Index depth) {
-  constexpr int n = kLanes<T>;
-  const Index whole = depth / n * n;
-  for (Index k = 0; k < whole; k += n) {
-    AALSTM_UNROLL
-    for (int i = 0; i < n; ++i) {
-      prefetch(from, (depth + k + i) * kLine<T>);  // the rows of the next panel
-      prefetch(panel, (k + i + 4 * n) * kLine<T>);
-    }
-    AALSTM_UNROLL
-    for (Index first = 0; first < kLine<T>; first += n) {
-      Vector<T> square[n];
-      AALSTM_UNROLL
-      for (int i = 0; i < n; ++i) {
-        square[i] = first + i < width ? load(from + (first + i) * depth + k) : Vector<T>{};
-      }
-      transpose(square);
-      AALSTM_UNROLL
-      for (int i = 0; i < n; ++i) store(panel + (k + i) * kLine<T> + first, square[i]);
-    }
-  }
-  for (Index k = whole; k < depth; ++k) {
-    for (Index i = 0; i < kLine<T>; ++i) {
-      panel[k * kLine<T> + i] = i < width ? from[i * depth + k] : 0;
-    }
-  }
-}
 
 }  // namespace aalstm::cpu::AALSTM_ISA

@@ -1,130 +1,136 @@
-// The matrix product behind every multiply-add of the kernel.
+// Matrix products: the order of their tiles, and what each fetches for the next.
 //
-// Each element of the result is summed in the order of k, whatever the tile that holds it. Results
-// therefore depend neither on the number of threads nor on a row's place in the batch.
+// All of them work in strips: the few blocks of the right factor that fit a tile, against every row
+// of the left. A strip then comes from far away only once.
 #pragma once
 
-#include "panels.h"
+#include "packing.h"
+#include "tile.h"
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-// How the left factor is stored: as (rows, depth), or as (depth, rows) within a single panel.
-enum class Left { kPlain, kTransposed };
+// How a product is cut into tiles: in the way that loads least. A tile loads each of its rows and
+// blocks for every term, and prefetches once. Some processors manage one load for two
+// multiply-adds.
+struct Tiling {
+  EvenParts rows, strips;
 
-// A tile holds rows x panels lines of sums, one row of the right factor, and one broadcast.
-constexpr int kTileRows = std::min(8, (kRegisters - 1) / kLineVectors - 1);
+  Tiling(Index row_count, Range blocks) : Tiling(row_count, blocks, kTileRows) {
+    for (int height = kTileRows - 1; height >= kLowestTallTile; --height) {
+      if (tile_blocks(height) == tile_blocks(height + 1)) continue;
+      const Tiling other(row_count, blocks, height);
+      if (other.loads_ < loads_) *this = other;
+    }
+  }
 
-constexpr int tile_panels(int rows) {
-  return std::min(4, (kRegisters - 1) / ((rows + 1) * kLineVectors));
-}
+ private:
+  static constexpr int kLowestTallTile = 5;
 
-template <class T>
-struct Product {
-  Panels<T> result;  // (rows, panels)
-  Panels<T> left;    // (rows, depth), or its transpose
-  Panels<T> right;   // (depth, panels)
-  Index depth;
-  bool add;  // to what the result holds, instead of replacing it
-  // Elements from this right factor to that of the caller's next product. If negative, the caller
-  // is sweeping from the last panel to the first, and so does this product.
-  Index onward = 0;
+  Tiling(Index row_count, Range blocks, int height)
+      : rows({0, row_count}, height),
+        strips(blocks, tile_blocks(static_cast<int>(rows[0].size()))),
+        loads_(strips.count() * row_count + rows.count() * (blocks.size() + strips.count())) {}
+
+  Index loads_;
 };
 
-template <Left Layout, int Rows, int Width, class T>
-void multiply_tile(const Product<T>& p, Index row, Index panel, Lookahead next) {
-  constexpr int kVectors = Width * kLineVectors;
-  constexpr bool kPlain = Layout == Left::kPlain;
-  constexpr Index kRowStride = kPlain ? kLine<T> : 1, kDepthStride = kPlain ? 1 : kLine<T>;
-  const auto vector_at = [](T* first, Index stride, int v) {
-    return first + v / kLineVectors * stride + v % kLineVectors * kLanes<T>;
-  };
-
-  Vector<T> sums[Rows][kVectors] = {};
-  const T* left = p.left.data + row * kRowStride;
-  T* right = p.right.line(panel, 0);
-  const auto add_term = [&](Index k) __attribute__((always_inline)) {
-    Vector<T> factors[kVectors];
-    AALSTM_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      factors[v] = load(vector_at(right + k * kLine<T>, p.right.stride, v));
-    }
-    // With fewer rows, the tile's own reads already take all the bandwidth.
-    if constexpr (kPlain && Rows > 2) next.fetch_next();
-    AALSTM_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const T scalar = left[r * kRowStride + k * kDepthStride];
-      AALSTM_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] += scalar * factors[v];
-    }
-  };
-
-  Index remaining = p.depth;
-  for (; remaining > kLine<T>; remaining -= kLine<T>) {
-    _Pragma("GCC unroll 4") for (Index k = 0; k < kLine<T>; ++k) add_term(k);
-    left += kPlain ? p.left.stride : kLine<T> * kLine<T>;
-    right += kLine<T> * kLine<T>;
+template <Left Layout, class E>
+void multiply_strip(const Product<E>& product, const EvenParts& rows, Range blocks, Upcoming one,
+                    Upcoming other) {
+  const Index turns = lookahead_turns(Layout) * (product.depth / kTerms<E> / kUnrolledWords);
+  Lookaheads ahead{Lookahead(one, turns * rows.count()), Lookahead(other, turns * rows.count())};
+  for (Index i = 0; i < rows.count(); ++i) {
+    tile_of<Layout, E>(rows[i].size(), blocks.size())(product, rows[i].begin, blocks.begin, ahead);
+    for (Lookahead& each : ahead) each.skip(turns);
   }
-  _Pragma("GCC unroll 1") for (Index k = 0; k < remaining; ++k) add_term(k);
+}
 
-  T* const result = p.result.line(panel, row);
-  const Index stride = p.result.stride;
-  const bool add = p.add;
-  AALSTM_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    AALSTM_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      T* const to = vector_at(result + r * kLine<T>, stride, v);
-      store(to, add ? load(to) + sums[r][v] : sums[r][v]);
+// With packed weights for the right factor. `onward` counts the elements from it to that of the
+// caller's next product. If that is negative, the caller is sweeping from the last block to the
+// first, and so does this product.
+template <class E>
+void multiply_packed(const Product<E>& product, Index rows, Index blocks, Index onward) {
+  const Tiling tiling(rows, {0, blocks});
+  const EvenParts& strips = tiling.strips;
+  const Index stride = product.right.stride;
+  for (Index turn = 0; turn < strips.count(); ++turn) {
+    const bool last = turn + 1 == strips.count();
+    const Range then = strips.in_sweep(onward, last ? 0 : turn + 1);
+    const Upcoming next = Upcoming::at(
+        product.right.data, then.begin * stride + (last ? onward : 0), then.size() * stride);
+    multiply_strip<Left::kPlain>(product, tiling.rows, strips.in_sweep(onward, turn),
+                                 next.part(0, 2), next.part(1, 2));
+  }
+}
+
+// Operands that a product reads again and again are cut to this many lines a row. With a chunk's
+// rows, that is half a megabyte, which stays in the second-level cache.
+constexpr Index kCachedLines = 20;
+
+// Whether the weights are the right factor, or its transpose.
+enum class Right { kPlain, kTransposed };
+
+// Some blocks of result (+)= left * weights, for weights that are used too seldom to keep packed.
+// Each strip is packed just before its use, and never leaves the cache.
+template <Right Layout, class E>
+void multiply_unpacked(Panels<Sum<E>> result, Panels<E> left, Matrix<const E> weights, Index rows,
+                       Range blocks, bool add) {
+  constexpr bool kPlain = Layout == Right::kPlain;
+  constexpr Index kStride = (kCachedLines * kBlock<E> + 1) * kLine<E>;
+  alignas(kLineBytes) E buffer[kTileBlocks * kStride];
+  const Panels<E> packed{buffer, kStride};
+
+  const Index depth = kPlain ? weights.rows : weights.columns;
+  const Index columns = kPlain ? weights.columns : weights.rows;
+  const EvenParts bands({0, panel_count<E>(depth)}, kCachedLines);
+  const Tiling tiling(rows, blocks);
+  const EvenParts& strips = tiling.strips;
+  for (Index i = 0; i < bands.count(); ++i) {
+    const Range terms{bands[i].begin * kLine<E>, std::min(depth, bands[i].end * kLine<E>)};
+    for (Index j = 0; j < strips.count(); ++j) {
+      const Range across = columns_of<E>(strips[j], columns);
+      const Matrix<const E> part =
+          kPlain ? weights.part(terms, across) : weights.part(across, terms);
+      kPlain ? pack(packed, part) : pack_transposed(packed, part);
+      const Index size = part.rows * part.stride;
+      // The rows below the strip, or a share of those below the band: the next gate's, at the last.
+      const Upcoming next =
+          kPlain ? Upcoming::at(weights.row(terms.begin), size, size).part(j, strips.count())
+                 : Upcoming::at(part.data, size, size);
+      const Product<E> product{result.from(strips[j].begin, 0), left.from(bands[i].begin, 0),
+                               packed, terms.size(), add || i > 0};
+      multiply_strip<Left::kPlain>(product, tiling.rows, {0, strips[j].size()}, next.part(0, 2),
+                                   next.part(1, 2));
     }
   }
 }
 
-// Finds the instantiation for a tile whose size is known only at run time.
-template <Left Layout, int Rows = kTileRows, int Width = tile_panels(Rows), class T>
-AALSTM_INLINE void multiply_tile_of(Index rows, Index width, const Product<T>& p, Index row,
-                                    Index panel, Lookahead next) {
-  if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_tile_of<Layout, Rows - 1>(rows, width, p, row, panel, next);
-  }
-  if constexpr (Width > 1) {
-    if (width < Width)
-      return multiply_tile_of<Layout, Rows, Width - 1>(rows, width, p, row, panel, next);
-  }
-  multiply_tile<Layout, Rows, Width>(p, row, panel, next);
-}
-
-// Cuts `total` into the fewest parts of at most `most`, as evenly as possible: 16 rows as 6 + 5 + 5
-// keep the multipliers busy, where the last of 6 + 6 + 4 would wait on its own sums.
-struct EvenParts {
-  Index count, small, large_count;
-
-  EvenParts(Index total, Index most)
-      : count(ceil_div(total, most)), small(total / count), large_count(total % count) {}
-
-  Index size(Index part) const { return small + (part < large_count); }
-  Index begin(Index part) const { return part * small + std::min(part, large_count); }
-};
-
-template <Left Layout = Left::kPlain, class T>
-void multiply(const Product<T>& product, Index rows, Index panels) {
-  if (rows <= 0) return;
-  const EvenParts heights(rows, kTileRows);
-  const EvenParts widths(panels, tile_panels(static_cast<int>(heights.size(0))));
-  const auto strip = [&](Index turn) {
-    return product.onward < 0 ? widths.count - 1 - turn : turn;
-  };
-  // Rows innermost, so that a strip of the right factor comes from far away only once. Its tiles
-  // share the work of fetching the strip after it.
-  for (Index turn = 0; turn < widths.count; ++turn) {
-    const bool last = turn + 1 == widths.count;
-    const Index now = strip(turn), then = strip(last ? 0 : turn + 1);
-    Lookahead next(product.right.data,
-                   widths.begin(then) * product.right.stride + (last ? product.onward : 0),
-                   std::min<Index>(kLineBytes, widths.size(then) * kLineBytes / heights.count));
-    for (Index i = 0, row = 0; i < heights.count; row += heights.size(i++)) {
-      multiply_tile_of<Layout>(heights.size(i), widths.size(now), product, row, widths.begin(now),
-                               next);
-      next.skip(product.depth);
+// gradient (+)= left^T * right, for up to a block of the gradient's rows. It fetches the block of
+// rows below, and `next_left`.
+template <class E>
+void multiply_transposed(Matrix<Sum<E>> gradient, Panels<E> left, Panels<E> right, Index depth,
+                         bool add, Upcoming next_left) {
+  using T = Sum<E>;
+  const Tiling tiling(gradient.rows, {0, block_count<E>(gradient.columns)});
+  const EvenParts& strips = tiling.strips;
+  const Index size = kBlock<E> * gradient.stride;
+  const Upcoming below = Upcoming::at(gradient.data, size, size);
+  for (Index i = 0; i < strips.count(); ++i) {
+    const Range across = columns_of<E>(strips[i], gradient.columns);
+    const auto multiply_into = [&](Result<T> result, bool add_to_it) {
+      multiply_strip<Left::kTransposed>(
+          Product<E>{result, left, right.from(strips[i].begin, 0), depth, add_to_it}, tiling.rows,
+          {0, strips[i].size()}, next_left.part(i, strips.count()), below.part(i, strips.count()));
+    };
+    if (across.size() % kBlock<E> == 0) {
+      multiply_into({gradient.data + across.begin, gradient.stride}, add);
+    } else {  // a whole block would spill into the next row
+      alignas(kLineBytes) T buffer[kTileBlocks * kBlock<E> * kLine<T>];
+      const Panels<T> sums{buffer, kBlock<E> * kLine<T>};
+      multiply_into(sums, false);
+      for (Index row = 0; row < gradient.rows; ++row) {
+        write_row(gradient.row(row) + across.begin, sums, row, across.size(), add);
+      }
     }
   }
 }

@@ -41,4 +41,12 @@ Schedule::Schedule(const Shape& shape, const Index* lengths) : batch_(shape.batc
   }
 }
 
+Place Schedule::place(Range chunk, Index row) const {
+  const Index number = first_row(chunk.begin) + row;
+  const auto starts = first_row_.begin();
+  const Index step =
+      std::upper_bound(starts + chunk.begin, starts + chunk.end, number) - starts - 1;
+  return {step, number - first_row(step)};
+}
+
 }  // namespace aalstm::cpu

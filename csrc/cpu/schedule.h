@@ -7,14 +7,13 @@
 
 #include <vector>
 
-#include "../shape.h"
+#include "range.h"
 
 namespace aalstm::cpu {
 
-struct Range {
-  Index begin, end;
-
-  Index size() const { return end - begin; }
+// A live token.
+struct Place {
+  Index step, rank;
 };
 
 class Schedule {
@@ -26,15 +25,16 @@ class Schedule {
   Index sequence(Index rank) const { return ranked_[rank].sequence; }
   Index length(Index rank) const { return ranked_[rank].length; }
 
-  // The row of (T * B, ...) arrays that this rank reads and writes at this step.
-  Index token(Index direction, Index step, Index rank) const {
-    return position(direction, step, length(rank)) * batch_ + sequence(rank);
+  // The row of (T * B, ...) arrays that is read and written there.
+  Index token(Index direction, Place place) const {
+    return position(direction, place.step, length(place.rank)) * batch_ + sequence(place.rank);
   }
 
   // Live tokens are numbered step by step, and by rank within a step.
   Index first_row(Index step) const { return first_row_[step]; }
   Index rows(Range steps) const { return first_row(steps.end) - first_row(steps.begin); }
   Index live(Index step) const { return rows({step, step + 1}); }
+  Place place(Range chunk, Index row) const;  // of the chunk's token with that number
 
   const std::vector<Range>& chunks() const { return chunks_; }
   Index largest_chunk() const { return largest_chunk_; }

@@ -11,6 +11,7 @@
 #include "../shape.h"
 
 #define AALSTM_UNROLL _Pragma("GCC unroll 16")
+#define AALSTM_NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace aalstm::cpu::AALSTM_ISA {
 
@@ -34,44 +35,6 @@ constexpr int kLineVectors = kLineBytes / kVectorBytes;
 
 template <class T>
 constexpr Index kLine = kLineBytes / sizeof(T);
-
-template <class T>
-AALSTM_INLINE Vector<T> load(const T* from) {
-  Vector<T> v;
-  std::memcpy(&v, from, sizeof v);
-  return v;
-}
-
-template <class T>
-AALSTM_INLINE void store(T* to, Vector<T> v) {
-  std::memcpy(to, &v, sizeof v);
-}
-
-// Starts fetching the line `ahead` elements past `base`, which need not be valid memory. The loops
-// that use this touch many short runs of lines, which the processor does not predict.
-template <class T>
-AALSTM_INLINE void prefetch(const T* base, Index ahead) {
-  const auto address = reinterpret_cast<std::uintptr_t>(base) + ahead * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
-}
-
-// Memory that is fetched as far as the second-level cache, a little at a time, ahead of its use. It
-// need not be valid.
-class Lookahead {
- public:
-  template <class T>
-  Lookahead(const T* base, Index ahead, Index step_bytes)
-      : address_(reinterpret_cast<std::uintptr_t>(base) + ahead * sizeof(T)), step_(step_bytes) {}
-
-  AALSTM_INLINE void fetch_next() {
-    __builtin_prefetch(reinterpret_cast<const void*>(address_), /*write=*/0, /*locality=*/2);
-    skip(1);
-  }
-  AALSTM_INLINE void skip(Index steps) { address_ += steps * step_; }
-
- private:
-  std::uintptr_t address_, step_;
-};
 
 // Interleaves the low (Half = 0) or high (Half = 1) halves of two vectors.
 template <int Half, class V, std::size_t... Lane>

@@ -12,8 +12,10 @@
 #endif
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
-#include "schedule.h"
+#include "shares.h"
 
 namespace aalstm::cpu::AALSTM_ISA {
 
@@ -33,34 +35,30 @@ class FlushDenormals {
 
 class Team {
  public:
-  // Runs `work(team)` on up to `threads` threads.
+  // Runs `work(team)` on up to `threads` threads. Their shares are equal, or with `adaptive`
+  // follow the threads' speeds: see shares.h.
   template <class Work>
-  static void run([[maybe_unused]] int threads, Work work) {
-    const auto member = [&](Team team) {
-      [[maybe_unused]] const FlushDenormals flush;
-      work(team);
-    };
+  static void run([[maybe_unused]] int threads, [[maybe_unused]] bool adaptive, Work work) {
 #ifdef _OPENMP
     // One thread stays clear of OpenMP, whose pool does not survive a fork.
-    if (threads > 1) {
-#pragma omp parallel num_threads(threads)
-      member(Team(omp_get_thread_num(), omp_get_num_threads()));
-      return;
-    }
+    if (threads > 1) return adaptive ? run_adaptive(threads, work) : run_equal(threads, work);
 #endif
-    member(Team(0, 1));
+    Team(0, 1).perform(work);
   }
 
+  Index rank() const { return rank_; }
+
   void barrier() const {
+    if (size_ == 1) return;
+    if (stopwatch_) stopwatch_->stop();
 #ifdef _OPENMP
-    if (size_ > 1) {
 #pragma omp barrier
-    }
 #endif
+    if (stopwatch_) stopwatch_->start();
   }
 
   // This thread's part of [0, count).
-  Range share(Index count) const { return {count * rank_ / size_, count * (rank_ + 1) / size_}; }
+  Range share(Index count) const { return fraction_.of(count); }
 
   template <class Work>
   void for_each(Index count, Work work) const {
@@ -68,31 +66,83 @@ class Team {
     for (Index i = mine.begin; i < mine.end; ++i) work(i);
   }
 
-  // Calls `work(panels, rows)` on up to three rectangles: this thread's part of a matrix. Threads
-  // take whole panels as far as they can, so each keeps reading the same weights at every step, and
-  // they share a panel's rows where that evens the load or there are more threads than panels.
+  // Calls `work(blocks, rows)` on up to three rectangles: this thread's part of a matrix. Threads
+  // take whole columns of `width` blocks as far as they can, so each keeps reading the same
+  // weights. They share a column's rows where that evens the load, or there are more threads than
+  // columns.
   template <class Work>
-  void for_rectangles(Index panels, Index rows, Work work) const {
-    const Index strips = ceil_div(rows, kStripRows);
-    for (Range mine = share(panels * strips); mine.size() > 0;) {
-      const Index panel = mine.begin / strips, strip = mine.begin % strips;
-      if (const Index whole = strip == 0 ? mine.size() / strips : 0) {
-        work(Range{panel, panel + whole}, Range{0, rows});
-        mine.begin += whole * strips;
-      } else {
-        const Index end = std::min(strips, strip + mine.size());
-        work(Range{panel, panel + 1}, Range{strip * kStripRows, std::min(rows, end * kStripRows)});
-        mine.begin += end - strip;
-      }
+  void for_rectangles(Index blocks, Index width, Index rows, Work work) const {
+    const Index units = ceil_div(rows, kUnitRows);
+    const auto column_from = [&](Index block) {
+      return Range{block, std::min(blocks, block + width)};
+    };
+    // The column and the row at which this many units of one block have gone by.
+    const auto corner = [&](Index area) -> std::pair<Index, Index> {
+      if (area == blocks * units) return {blocks, 0};
+      const Range column = column_from(area / (width * units) * width);
+      return {column.begin, (area - column.begin * units) / column.size() * kUnitRows};
+    };
+    const Range mine = share(blocks * units);
+    auto [block, row] = corner(mine.begin);
+    const auto [last_block, last_row] = corner(mine.end);
+    if (row > 0 && block < last_block) {
+      work(column_from(block), Range{row, rows});
+      block = column_from(block).end, row = 0;
     }
+    if (block < last_block) work(Range{block, last_block}, Range{0, rows});
+    if (row < last_row) work(column_from(last_block), Range{row, last_row});
   }
 
  private:
-  static constexpr Index kStripRows = 8;
+  static constexpr Index kUnitRows = 8;
 
-  Team(int rank, int size) : rank_(rank), size_(size) {}
+  Team(int rank, int size) : rank_(rank), size_(size), fraction_{rank, rank + 1, size} {}
+
+  template <class Work>
+  void perform(Work work) const {
+    [[maybe_unused]] const FlushDenormals flush;
+    work(*this);
+  }
+
+#ifdef _OPENMP
+  // OpenMP may give fewer threads than were asked for.
+  static Team member() { return {omp_get_thread_num(), omp_get_num_threads()}; }
+
+  template <class Work>
+  static void run_equal(int threads, Work work) {
+#pragma omp parallel num_threads(threads)
+    member().perform(work);
+  }
+
+  template <class Work>
+  static void run_adaptive(int threads, Work work) {
+    std::vector<double> busy(static_cast<std::size_t>(threads));
+    Shares& shares = callers_shares(busy.size());
+#pragma omp parallel num_threads(threads)
+    {
+      Team team = member();
+      const auto rank = static_cast<std::size_t>(team.rank_);
+      if (team.size_ == threads) team.fraction_ = shares.of(rank);
+      Stopwatch stopwatch;
+      team.stopwatch_ = &stopwatch;
+      team.perform(work);
+      stopwatch.stop();
+      busy[rank] = stopwatch.seconds();
+    }
+    shares.adapt(busy);
+  }
+
+  // Each calling thread has a pool of its own.
+  static Shares& callers_shares(std::size_t threads) {
+    static thread_local Shares shares(threads);
+    if (shares.threads() != threads) shares = Shares(threads);
+    return shares;
+  }
+#endif
 
   Index rank_, size_;
+  Fraction fraction_;
+  Stopwatch* stopwatch_ = nullptr;  // runs except at barriers
 };
 
 }  // namespace aalstm::cpu::AALSTM_ISA
