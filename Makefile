@@ -8,6 +8,9 @@ WITH ?= torch
 TEST_TOOLS := cmake hypothesis matplotlib ninja onnxruntime onnxscript pybind11 pytest pytest-xdist safetensors
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# .venv is installed without bytecode. Unless its first use may write some, each process that the
+# tests start compiles torch afresh, which triples the time of its imports.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 NATIVE = $(shell find csrc tests bench -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := $(shell find csrc -type f) CMakeLists.txt setup.py pyproject.toml
