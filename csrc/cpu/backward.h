@@ -116,7 +116,7 @@ class Backward : PassBase<E, Gates> {
   void propagate(Index step, GateGradients<E> dz, Range mine, Range ranks) const {
     const Index sweep = sweep_of(step);
     for (Index turn = 0; turn < Gates && ranks.size() > 0; ++turn) {
-      const Index gate = sweep < 0 ? Gates - 1 - turn : turn;
+      const Index gate = index_in_sweep(sweep, turn, Gates);
       multiply_packed(
           Product<E>{dh_.from(mine.begin, ranks.begin), dz.of(gate).from(0, ranks.begin),
                      recurrent_weights_.from(gate * blocks + mine.begin, 0), hidden, turn > 0},

@@ -126,7 +126,7 @@ class Forward : PassBase<E, Gates> {
                       ranks.size(), width, sweep * width * recurrent_weights_.stride);
     }
     for (Index turn = 0; turn < group.size(); ++turn) {
-      const Index i = sweep < 0 ? group.size() - 1 - turn : turn;
+      const Index i = index_in_sweep(sweep, turn, group.size());
       run_cells(direction, step, from_x, from_h.from(i * Gates, 0), group.begin + i, ranks);
     }
     const Panels<E> h = h_[(step + 1) % 2];

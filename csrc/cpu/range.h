@@ -13,6 +13,11 @@ struct Range {
   Index size() const { return end - begin; }
 };
 
+// Which of `count` things has this turn: they go from the last if `sweep` is negative.
+constexpr Index index_in_sweep(Index sweep, Index turn, Index count) {
+  return sweep < 0 ? count - 1 - turn : turn;
+}
+
 // Cuts a range that is not empty into the fewest parts of at most `most`, as evenly as possible: 13
 // rows as 5 + 4 + 4 keep the multipliers busy, where the last of 6 + 6 + 1 would wait on its loads.
 class EvenParts {
@@ -25,10 +30,8 @@ class EvenParts {
 
   Index count() const { return count_; }
   Range operator[](Index part) const { return {begin(part), begin(part + 1)}; }
-
-  // Counts from the last part if `sweep` is negative.
   Range in_sweep(Index sweep, Index turn) const {
-    return (*this)[sweep < 0 ? count_ - 1 - turn : turn];
+    return (*this)[index_in_sweep(sweep, turn, count_)];
   }
 
  private:
