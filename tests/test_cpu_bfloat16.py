@@ -59,10 +59,7 @@ def test_large_and_empty_problems_agree_with_the_reference(problem):
 
 @pytest.mark.parametrize("threads", [2, 3, 16])
 def test_any_number_of_threads_gives_the_same_bits(threads):
-    layer, tensors = LONG.make(torch.bfloat16)
-    alone = solve(LONG, layer, tensors)
-    torch.set_num_threads(threads)
-    assert_same(solve(LONG, layer, tensors), alone, tolerance=0)
+    LONG.check_threads(CPU_BFLOAT16, torch.bfloat16, threads)
 
 
 def test_results_are_rounded_as_torch_rounds(monkeypatch):

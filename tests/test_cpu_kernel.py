@@ -9,7 +9,7 @@ import torch
 
 from aalstm_cuda import AALSTM
 
-from .problems import Problem, assert_same, on_target
+from .problems import Problem
 
 # Several chunks, more rows than a tile, and steps with a single live sequence.
 LONG = Problem(40, 53, 21, 37, (40, *(i * 11 % 36 for i in range(52))), bidirectional=True)
@@ -18,32 +18,19 @@ LONG = Problem(40, 53, 21, 37, (40, *(i * 11 % 36 for i in range(52))), bidirect
 @pytest.mark.parametrize("threads", [2, 3, 16])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_any_number_of_threads_gives_the_same_bits(cpu_kernel, threads, dtype):
-    layer, tensors = LONG.make(dtype)
-    layer = on_target(layer, cpu_kernel, dtype)
-    alone = LONG.solve(layer, tensors)
-    torch.set_num_threads(threads)
-    assert_same(LONG.solve(layer, tensors), alone, tolerance=0)
+    LONG.check_threads(cpu_kernel, dtype, threads)
 
 
 @pytest.mark.parametrize("threads", [2, 5, 64])
 def test_threads_that_share_strips_of_blocks_give_the_same_bits(cpu_kernel, threads):
     problem = Problem(3, 19, 85, 75, lengths=tuple(i % 4 for i in range(19)))
-    layer, tensors = problem.make(torch.float64)
-    layer = on_target(layer, cpu_kernel)
-    alone = problem.solve(layer, tensors)
-    torch.set_num_threads(threads)
-    assert_same(problem.solve(layer, tensors), alone, tolerance=0)
+    problem.check_threads(cpu_kernel, torch.float64, threads)
 
 
 def test_shares_that_move_between_calls_give_the_same_bits(cpu_kernel):
     """Large enough for the threads' shares to follow their times, which never quite agree."""
     problem = Problem(3, 40, 9, 130, lengths=tuple(3 - i % 7 // 3 for i in range(40)))
-    layer, tensors = problem.make(torch.float64)
-    layer = on_target(layer, cpu_kernel)
-    alone = problem.solve(layer, tensors)
-    torch.set_num_threads(2)
-    for _ in range(8):
-        assert_same(problem.solve(layer, tensors), alone, tolerance=0)
+    problem.check_threads(cpu_kernel, torch.float64, threads=2, calls=8)
 
 
 @pytest.mark.parametrize("state", [False, True])
