@@ -1,5 +1,7 @@
 """The eight formats, token by token, on the real tokenizers."""
 
+from typing import get_args
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,8 +9,10 @@ from tokenizers import Tokenizer, models, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from aalstm_absa import Collator, InputError, encode
-from aalstm_absa.data.example import Parse
+from aalstm_absa.data.example import Example, Parse
+from aalstm_absa.formats.transformer import SubwordInputs
 from aalstm_absa.formats.trees import relations_to_aspect
+from aalstm_absa.settings import Format, Transformer
 
 TEXT, ASPECT = "The tiramisu tart is ok.", "tiramisu tart"
 
@@ -89,6 +93,19 @@ def test_markers(bert, roberta):
 
 def test_bert1_is_the_tokenizers_own_pair(bert):
     assert encode(bert, TEXT, ASPECT, "bert1") == dict(bert(TEXT, ASPECT))
+
+
+@pytest.mark.parametrize("format", get_args(Format))
+def test_a_second_pass_reads_the_aspect_or_the_sentence_alone(bert, format):
+    example = Example("good tea", "tea", span=(5, 8))
+    aen, lcf = (
+        SubwordInputs(bert, Transformer(family, format, None)).features(example)
+        for family in ("aen", "lcf")
+    )
+    assert spelled(bert, {"input_ids": aen["aspect_ids"]}) == "[CLS] tea [SEP]"
+    visible = [lcf["input_ids"][index] for index in marked(lcf, "sentence_mask")]
+    aspect = "<asp> tea </asp>" if format == "marker" else "tea"
+    assert spelled(bert, {"input_ids": visible}) == f"[CLS] good {aspect} [SEP]"
 
 
 def test_the_span_picks_the_mention(bert):

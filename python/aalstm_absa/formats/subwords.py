@@ -149,6 +149,12 @@ class Layout:
             features["pooling_mask"] = [int(i in pooled) for i in range(len(tokens))]
         return features
 
+    def sentence_mask(self, tokens: list[Token], aspect: str) -> list[int]:
+        """Hides all that follows the sentence, but for the first separator."""
+        end = len(tokens) - len(self._ending(aspect))
+        separator = next((i for i in range(end, len(tokens)) if tokens[i].id in self.reserved), 0)
+        return [int(i < end or i == separator) for i in range(len(tokens))]
+
     def _ending(self, aspect: str) -> list[Token]:
         """All that follows the sentence."""
         if self.format in ("bert0", "marker"):

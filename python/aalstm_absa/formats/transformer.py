@@ -24,6 +24,7 @@ class SubwordInputs:
         self.tokenizer, self.architecture = tokenizer, architecture
         format, pooling = architecture.format, architecture.pooling
         self.layout = Layout(tokenizer, format, pooling, architecture.max_length)
+        self._plain = Layout(tokenizer, "bert0", None, architecture.max_length)
 
     def features(self, example: Example, notes: Notes | None = None) -> Features:
         tokens = self.layout.tokens(example.text, example.aspect, example.span, notes)
@@ -43,15 +44,14 @@ class SubwordInputs:
     def _features(self, example: Example, tokens: list[Token]) -> Features:
         features, family = self.layout.features(tokens, example.span), self.architecture.family
         if family == "aen":
-            ids = [token.id for token in self.layout.tokens(example.aspect, example.aspect, None)]
+            ids = [token.id for token in self._plain.tokens(example.aspect, example.aspect, None)]
             features |= {"aspect_ids": ids, "aspect_mask": [1] * len(ids)}
         if family in NEAR_ASPECT:
             inside = [i for i, token in enumerate(tokens) if token.overlaps(example.span or (0, 0))]
             if not inside:
                 raise UnsuitableError(f"the aspect {quote(example.aspect)} has no tokens")
-            separator = 1 + max(i for i, token in enumerate(tokens) if token.span)
             features["aspect_words"] = [inside[0], inside[-1] + 1]
-            features["sentence_mask"] = [int(i <= separator) for i in range(len(tokens))]
+            features["sentence_mask"] = self.layout.sentence_mask(tokens, example.aspect)
         return features
 
 
