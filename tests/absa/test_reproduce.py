@@ -5,6 +5,7 @@ import pytest
 
 from aalstm_absa.recipes import RECIPES, TAGGER_RECIPES, twins_of
 from aalstm_absa.reproduce import report, runs
+from aalstm_absa.reproduce.comparison import gain
 from aalstm_absa.reproduce.tables import DATASETS, TABLES, TEST_FILES, all_rows, rows_of
 
 
@@ -99,3 +100,9 @@ def test_a_kept_model_serves_another_table_and_stays(aalstm, files, tmp_path, mo
 )
 def test_what_cannot_be_reproduced(aalstm, arguments, message):
     assert message in aalstm("reproduce", *arguments, fails=True).err
+
+
+def test_a_gain_that_rounds_to_zero_is_no_loss():
+    assert gain([70.0], [70.004]) == "+0.00"
+    assert gain([70.0, 71.0], [70.004, 71.004]) == "+0.00 (+0.00 to +0.00)"
+    assert gain([70.0], [70.006]) == "-0.01"

@@ -28,6 +28,10 @@ def gain(aware: Sequence[float], plain: Sequence[float]) -> str:
     differences = [ours - theirs for ours, theirs in zip(aware, plain, strict=True)]
     mean, count = statistics.mean(differences), len(differences)
     if count < 2:
-        return f"{mean:+.2f}"
+        return signed(mean)
     half = t.ppf(0.975, count - 1) * statistics.stdev(differences) / count**0.5
-    return f"{mean:+.2f} ({mean - half:+.2f} to {mean + half:+.2f})"
+    return f"{signed(mean)} ({signed(mean - half)} to {signed(mean + half)})"
+
+
+def signed(difference: float) -> str:
+    return f"{round(difference, 2) or 0:+.2f}"  # never -0.00

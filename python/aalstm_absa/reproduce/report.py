@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ..storage import replacing
 from ..terminal import SCORE_NAMES
-from .comparison import Runs, gain, pairs
+from .comparison import Runs, gain, pairs, signed
 from .runs import Plan
 from .tables import TABLES, Row
 
@@ -57,7 +57,7 @@ def _markdown(table: str, results: Results, plan: Plan) -> str:
             scores, paper = _scores(runs, metric), row.paper.get(metric)
             cells += [_summary(scores), f"{paper:.2f}" if paper else ""]
             if metric == metrics[0]:
-                cells.append(f"{statistics.mean(scores) - paper:+.2f}" if scores and paper else "")
+                cells.append(signed(statistics.mean(scores) - paper) if scores and paper else "")
     lines += _table(header, rows)
     if "f1" in metrics:
         lines += ["", "Our F1 is over words and the paper's over subwords. ARTS-OE is row-wise."]
@@ -70,7 +70,7 @@ def _gains(results: Results, metrics: list[str]) -> list[str]:
         name = [f"{_model(aware)} over {plain.model}", _data(aware)]
         papers = [row.paper[first] for row in (aware, plain) if first in row.paper]
         gains = [gain(*(_scores(runs, metric) for runs in both)) for metric in metrics]
-        paper = f"{papers[0] - papers[1]:+.2f}" if len(papers) == 2 else ""
+        paper = signed(papers[0] - papers[1]) if len(papers) == 2 else ""
         overall.append([*name, str(len(both[0])), gains[0], paper, *gains[1:]])
         # The first release's runs have no such breakdown.
         groups = [[run.get("by_aspect_count", {}) for run in runs.values()] for runs in both]
