@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertModel
 
-from aalstm_absa.networks.aen import AEN
+from aalstm_absa.networks.aen import AEN, HEADS
 from aalstm_absa.networks.aoa import AOA
 from aalstm_absa.networks.asgcn import ASGCN
 from aalstm_absa.networks.iog import IOG
@@ -106,12 +106,24 @@ def encoded(network, ids, segments=None):
     return network.encoder(ids[None], token_type_ids=segments).last_hidden_state[0]
 
 
+def concatenating(attention, queries, keys):
+    w = torch.cat([attention.key_score.weight[0], attention.query_score.weight[0]])
+    rows = []
+    for query in attention.query(queries):
+        heads = []
+        for q, k in zip(query.chunk(HEADS), attention.key(keys).chunk(HEADS, 1), strict=True):
+            scores = torch.stack([(torch.cat([key, q]) @ w).tanh() for key in k])
+            heads.append(scores.softmax(0) @ k)
+        rows.append(attention.join(torch.cat(heads)))
+    return torch.stack(rows)
+
+
 def aen(network, ids, _, aspect):
-    sentence, term = (network.narrow(encoded(network, each)) for each in (ids, ids[aspect]))
+    sentence, term = encoded(network, ids), encoded(network, ids[aspect])
     inward, across, joint = network.attention
-    context = network.pointwise[0](inward(sentence, sentence, sentence)[0])
-    target = network.pointwise[1](across(term, sentence, sentence)[0])
-    specific = joint(target, context, context)[0]
+    context = network.pointwise[0](concatenating(inward, sentence, sentence))
+    target = network.pointwise[1](concatenating(across, term, sentence))
+    specific = concatenating(joint, target, context)
     return network.output(torch.cat([context.mean(0), target.mean(0), specific.mean(0)]))
 
 

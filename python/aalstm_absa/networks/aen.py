@@ -1,5 +1,6 @@
 """AEN-BERT (Song et al., 2019): the sentence and the aspect are encoded apart, then attend."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,21 +8,42 @@ from torch import Tensor, nn
 
 from ..formats.inputs import Batch
 from ..settings import Transformer
-from .pooling import masked_mean
+from .pooling import masked_mean, masked_softmax
 from .transformer import run_encoder
 
-_SIZE, _HEADS = 304, 8  # the paper's 300, rounded up so that the heads divide it
+HEADS = 8
+_SIZE = 300
+
+
+class ConcatAttention(nn.Module):
+    """Each head scores a pair as tanh(w · [key; query]), and averages its keys."""
+
+    def __init__(self, size: int, dropout: float) -> None:
+        super().__init__()
+        width = math.ceil(size / HEADS)
+        self.key, self.query = nn.Linear(size, HEADS * width), nn.Linear(size, HEADS * width)
+        # The halves of w, so that no pair is ever concatenated.
+        self.key_score, self.query_score = (nn.Linear(width, 1, bias=False) for _ in range(2))
+        self.join = nn.Sequential(nn.Linear(HEADS * width, _SIZE), nn.Dropout(dropout))
+
+    def forward(self, queries: Tensor, keys: Tensor, key_mask: Tensor) -> Tensor:
+        queries, keys = (  # (B, HEADS, T, width)
+            states.unflatten(2, (HEADS, -1)).transpose(1, 2)
+            for states in (self.query(queries), self.key(keys))
+        )
+        scores = (self.query_score(queries) + self.key_score(keys).mT).tanh()
+        weights = masked_softmax(scores, key_mask.bool()[:, None, None], 3)
+        found: Tensor = self.join((weights @ keys).transpose(1, 2).flatten(2))
+        return found
 
 
 class AEN(nn.Module):
     def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
         super().__init__()
-        self.encoder, dropout = encoder, architecture.dropout
-        self.narrow = nn.Sequential(
-            nn.Dropout(dropout), nn.Linear(encoder.config.hidden_size, _SIZE)
-        )
+        size, dropout = encoder.config.hidden_size, architecture.dropout
+        self.encoder, self.dropout = encoder, nn.Dropout(dropout)
         self.attention = nn.ModuleList(
-            nn.MultiheadAttention(_SIZE, _HEADS, dropout, batch_first=True) for _ in range(3)
+            ConcatAttention(inputs, dropout) for inputs in (size, size, _SIZE)
         )
         self.pointwise = nn.ModuleList(
             nn.Sequential(nn.Linear(_SIZE, _SIZE), nn.ELU(), nn.Linear(_SIZE, _SIZE))
@@ -32,17 +54,13 @@ class AEN(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         alone = {"input_ids": batch["aspect_ids"], "attention_mask": batch["aspect_mask"]}
         sentence, aspect = (
-            self.narrow(run_encoder(self.encoder, each).last_hidden_state)
+            self.dropout(run_encoder(self.encoder, each).last_hidden_state)
             for each in (batch, alone)
         )
         mask, aspect_mask = batch["attention_mask"], batch["aspect_mask"]
-
-        def attended(index: int, query: Tensor, keys: Tensor) -> Tensor:
-            found: Tensor = self.attention[index](query, keys, keys, mask == 0, False)[0]
-            return found
-
-        context = self.pointwise[0](attended(0, sentence, sentence))
-        target = self.pointwise[1](attended(1, aspect, sentence))
-        parts = (context, mask), (target, aspect_mask), (attended(2, target, context), aspect_mask)
+        inward, across, joint = self.attention
+        context = self.pointwise[0](inward(sentence, sentence, mask))
+        target = self.pointwise[1](across(aspect, sentence, mask))
+        parts = (context, mask), (target, aspect_mask), (joint(target, context, mask), aspect_mask)
         scores: Tensor = self.output(torch.cat([masked_mean(*part) for part in parts], 1))
         return scores
