@@ -107,7 +107,8 @@ enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidValue,
   cudaErrorLaunchFailure,
-  cudaErrorCooperativeLaunchTooLarge
+  cudaErrorCooperativeLaunchTooLarge,
+  cudaErrorAssert = 710
 };
 enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
@@ -139,10 +140,28 @@ struct cudaLaunchConfig_t {
   unsigned numAttrs;
 };
 
-inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+
+#ifdef AALSTM_SIMULATED_CARD
+// The runtime that torch has, in tests/simulated_card, knows of its devices, captures and errors.
+extern "C" {
+cudaError_t cudaGetDevice(int* index);
+cudaError_t cudaSetDevice(int index);
+cudaError_t cudaPeekAtLastError();
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status);
+}
+#else
 inline cudaError_t cudaGetDevice(int* index) { return *index = 0, cudaSuccess; }
 // There is one device, and setting the current one again would evict the caller's context.
 inline cudaError_t cudaSetDevice(int) { return cudaErrorInvalidValue; }
+inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return *status = cudaStreamCaptureStatus(emulator::settings.is_capturing), cudaSuccess;
+}
+#endif
+
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 inline cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t count, cudaStream_t) {
   ++emulator::log.plain_launches;
@@ -150,6 +169,7 @@ inline cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t count, cudaSt
 }
 
 inline const char* cudaGetErrorString(cudaError_t status) {
+  if (status == cudaErrorAssert) return "device-side assert triggered";
   return status == cudaErrorLaunchFailure ? emulator::log.fault.c_str() : "invalid argument";
 }
 
@@ -159,17 +179,12 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int)
   return cudaSuccess;
 }
 
-enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
-
-inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return *status = cudaStreamCaptureStatus(emulator::settings.is_capturing), cudaSuccess;
-}
-
 // The driver's questions about a share of the card.
 
-enum CUresult { CUDA_SUCCESS, CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY };
+enum CUresult { CUDA_SUCCESS };
 enum CUdevResourceType { CU_DEV_RESOURCE_TYPE_SM };
 enum CUexecAffinityType { CU_EXEC_AFFINITY_TYPE_SM_COUNT };
+using CUdevice = int;
 using CUgreenCtx = emulator::Settings*;
 
 struct CUdevResource {
@@ -186,7 +201,9 @@ struct CUexecAffinityParam {
 };
 
 inline CUresult cuStreamGetGreenCtx(cudaStream_t stream, CUgreenCtx* green) {
-  if (stream && emulator::settings.is_capturing) throw std::runtime_error("asked in a capture");
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  if (stream) cudaStreamIsCapturing(stream, &status);
+  if (status != cudaStreamCaptureStatusNone) throw std::runtime_error("asked in a capture");
   const bool is_green = emulator::settings.share == emulator::Share::kGreenContext;
   return *green = is_green ? &emulator::settings : nullptr, CUDA_SUCCESS;
 }
@@ -196,16 +213,23 @@ inline CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* found,
   return found->sm.smCount = green->usable_multiprocessors, CUDA_SUCCESS;
 }
 
+inline CUresult cuDeviceGet(CUdevice* device, int index) { return *device = index, CUDA_SUCCESS; }
+
+inline CUresult cuDeviceGetExecAffinitySupport(int* is_supported, CUexecAffinityType, CUdevice) {
+  return *is_supported = emulator::settings.share == emulator::Share::kAffinity, CUDA_SUCCESS;
+}
+
+// The driver would only return an error, but compute-sanitizer counts each of those.
 inline CUresult cuCtxGetExecAffinity(CUexecAffinityParam* found, CUexecAffinityType) {
   if (emulator::settings.share != emulator::Share::kAffinity)
-    return CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY;
+    throw std::runtime_error("asked for an execution affinity that the device does not support");
   return found->param.smCount.val = emulator::settings.usable_multiprocessors, CUDA_SUCCESS;
 }
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
   attributes->ptxVersion = emulator::settings.architecture;
-  return cudaSuccess;
+  return cudaPeekAtLastError();
 }
 
 namespace emulator {

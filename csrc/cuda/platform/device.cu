@@ -33,6 +33,20 @@ Device describe(int index) {
           attribute(cudaDevAttrCooperativeLaunch, index) != 0};
 }
 
+// Only a device under MPS does. Asking any other for its affinity returns an error, which
+// compute-sanitizer would report for every pass.
+bool supports_affinity(int index) {
+  static const auto device_at = AALSTM_DRIVER_FUNCTION(cuDeviceGet);
+  static const auto support_of = AALSTM_DRIVER_FUNCTION(cuDeviceGetExecAffinitySupport);
+  thread_local std::map<int, int> answers;
+  if (kDevicesChange) answers.clear();
+  const auto [answer, is_new] = answers.try_emplace(index, 0);
+  CUdevice device{};
+  if (is_new && device_at && support_of && device_at(&device, index) == CUDA_SUCCESS)
+    support_of(&answer->second, CU_EXEC_AFFINITY_TYPE_SM_COUNT, device);
+  return answer->second != 0;
+}
+
 // CUDA promises to refuse a cooperative grid only by the attribute's count, which follows MPS's
 // percentages. A green context, or an execution affinity, may hold work to fewer than that.
 int count_multiprocessors(int index, cudaStream_t stream) {
@@ -49,7 +63,8 @@ int count_multiprocessors(int index, cudaStream_t stream) {
     limit_to(resource.sm.smCount);
   }
   CUexecAffinityParam affinity{};
-  if (affinity_of && affinity_of(&affinity, CU_EXEC_AFFINITY_TYPE_SM_COUNT) == CUDA_SUCCESS) {
+  if (affinity_of && supports_affinity(index) &&
+      affinity_of(&affinity, CU_EXEC_AFFINITY_TYPE_SM_COUNT) == CUDA_SUCCESS) {
     limit_to(affinity.param.smCount.val);
   }
   return count;
