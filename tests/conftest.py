@@ -10,9 +10,14 @@ from hypothesis import HealthCheck, settings
 
 from aalstm_cuda import _internals, backends
 
-from . import interpreter, targets
+from . import interpreter, simulated_card, targets
 
-if importlib.util.find_spec("triton") and not torch.cuda.is_available():
+if simulated_card.is_in_use:
+    from .simulated_card.operators import on_host
+
+    interpreter.prepare()
+    interpreter.work_in_place(on_host)
+elif importlib.util.find_spec("triton") and not torch.cuda.is_available():
     interpreter.prepare()
 
 settings.register_profile(
@@ -49,6 +54,17 @@ def _frozen_imports():
 
 def pytest_unconfigure():
     gc.unfreeze()  # or Triton's bindings report leaks at exit
+
+
+def pytest_itemcollected(item):
+    arguments = getattr(getattr(item, "callspec", None), "params", {}).values()
+    if any(isinstance(each, targets.Target) and each.device == "cuda" for each in arguments):
+        item.add_marker("gpu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -12,10 +12,11 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = str(Path(sys.executable).parent)
+IS_LINUX_X86 = (sys.platform, platform.machine()) == ("linux", "x86_64")
 
 
 def skip_unless_linux_x86():
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    if not IS_LINUX_X86:
         pytest.skip("the emulator and the sanitizer builds need Linux on x86-64")
 
 
