@@ -212,7 +212,8 @@ def _gradients_by_operator(
         inputs, call.lengths, call.backend, y, reserve, [dy, *others], wanted, *call.extras or ()
     )
     if form is not None and wanted[0]:  # autograd itself restores each gradient's dtype
-        gradients[0] = in_layout(gradients[0], form.x_layout, ragged)
+        # Not in place: under compiled autograd, an operator's list of results is immutable.
+        return [in_layout(gradients[0], form.x_layout, ragged), *gradients[1:]]
     return gradients
 
 
