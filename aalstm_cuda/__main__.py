@@ -41,7 +41,8 @@ def _compare(label: str, kernel: Kernel, device: torch.device, dtype: torch.dtyp
     try:
         error = max(selfcheck.largest_error(kernel, device, dtype, case) for case in _CASES)
     except Exception as raised:  # the other kernels are still worth reporting
-        print(f"{label} FAILED: {type(raised).__name__}: {raised}")
+        cause = raised.__cause__ if isinstance(raised, selfcheck.KernelError) else raised
+        print(f"{label} FAILED: {type(cause).__name__}: {cause}")
         return False
     verdict = "ok" if error <= limit else "MISMATCH"
     print(f"{label} {verdict}: relative error {error:.1e}, limit {limit:.1e}")

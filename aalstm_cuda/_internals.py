@@ -9,7 +9,7 @@ tests/test_internals.py has a test for each.
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -85,6 +85,13 @@ def is_wrapped_by_torch_func(tensor: Tensor) -> bool:
 def below_autograd() -> AbstractContextManager[Any]:
     """Inside it, an operator skips its own autograd kernel."""
     return torch._C._AutoDispatchBelowAutograd()
+
+
+def without_compiled_autograd() -> AbstractContextManager[Any]:
+    """Compiled autograd takes the backward passes of every thread, and none inside another."""
+    module = sys.modules.get("torch._dynamo.compiled_autograd")  # it is off unless imported
+    is_on = getattr(module, "compiled_autograd_enabled", False)
+    return module._disable() if module and is_on else nullcontext()
 
 
 def assert_without_waiting(condition: Tensor, message: str) -> None:

@@ -166,7 +166,8 @@ class Packing(Ragged):
         """Also finds each packed row's place in the padded batch."""
         sizes, device = self.given, self.device
         if self._is_traced:
-            lengths = (self._sizes[:, None] > torch.arange(self.batch)).sum(0).to(device)
+            sequences = torch.arange(self.batch, device="cpu")
+            lengths = (self._sizes[:, None] > sequences).sum(0).to(device)
         else:
             ranked_lengths: list[int] = []
             for length in range(self.steps, 0, -1):

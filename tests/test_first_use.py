@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from aalstm_cuda import AALSTM, available_backends, backends
-from aalstm_cuda.backends import cuda, gpu, selfcheck
+from aalstm_cuda.backends import cuda, gpu, reference, selfcheck
 from aalstm_cuda.backends.contract import unflatten
 from aalstm_cuda.backends.cuda import CudaKernel
 from aalstm_cuda.backends.triton import TritonKernel
@@ -41,6 +41,13 @@ def algorithm(backend="auto", dtype=torch.float32):
     backends.KERNELS["cuda"].algorithms_run()
     run(backend, dtype)
     return next(iter(backends.KERNELS["cuda"].algorithms_run()), None)
+
+
+def usual_algorithm():
+    """The one that runs when none has failed a check."""
+    with pytest.MonkeyPatch.context() as patch:
+        emulator.install(patch)
+        return algorithm("cuda")
 
 
 def break_algorithms(monkeypatch, names, fault):
@@ -185,26 +192,51 @@ def test_a_pinned_algorithm_is_never_replaced(monkeypatch):
         run(dtype=torch.float16)
 
 
-def test_running_out_of_memory_is_not_held_against_the_kernel(monkeypatch):
-    def no_memory(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory")
+@pytest.mark.parametrize(
+    ("owner", "name", "trouble"),
+    [
+        (CudaKernel, "backward", torch.OutOfMemoryError("CUDA out of memory")),
+        (CudaKernel, "backward", RuntimeError("device-side assert triggered")),
+        (CudaKernel, "backward", RuntimeError("failed due to a previous error during capture")),
+        (CudaKernel, "backward", DeprecationWarning("which the caller has made an error")),
+        (reference, "layer", RuntimeError("the kernel has not even run")),
+    ],
+    ids=["memory", "assertion", "another thread's capture", "warning", "reference"],
+)
+def test_other_troubles_are_not_held_against_the_kernel(monkeypatch, owner, name, trouble):
+    def fail(*_):
+        raise trouble
 
     with monkeypatch.context() as patch:
-        patch.setattr(CudaKernel, "forward", no_memory)
-        with pytest.raises(torch.OutOfMemoryError):
+        patch.setattr(owner, name, fail)
+        with pytest.raises(type(trouble), match=f"^{trouble}"):
             run()
-    run()
-    assert emulator.log().cooperative == 3
+    assert algorithm() == usual_algorithm()
 
 
-def test_the_check_waits_until_a_graph_capture_is_over(monkeypatch):
+def test_the_check_runs_after_the_main_thread_has_ended(monkeypatch):
+    """As in a server that leaves the work to its threads, when no pool takes a job any more."""
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert algorithm() == usual_algorithm()
+
+
+def test_compiled_autograd_does_not_see_the_checks_own_backward():
+    def refuse(graph):
+        raise AssertionError("the reference's backward was compiled")
+
+    with torch._dynamo.compiled_autograd._enable(refuse):
+        assert algorithm() == usual_algorithm()
+
+
+def test_a_capture_takes_no_plan_that_has_not_been_checked(monkeypatch):
     monkeypatch.setattr(gpu, "is_capturing", lambda device: True)
-    with pytest.warns(RuntimeWarning, match="before it has been checked"):
+    with pytest.raises(RuntimeError, match="before capturing"):
         run()
-    assert emulator.log().cooperative == 1
+    assert (emulator.log().cooperative, emulator.log().plain) == (0, 0)
     monkeypatch.setattr(gpu, "is_capturing", lambda device: False)
     run()
-    assert emulator.log().cooperative == 3
+    monkeypatch.setattr(gpu, "is_capturing", lambda device: True)
+    assert algorithm() == usual_algorithm()
 
 
 @pytest.fixture

@@ -73,15 +73,24 @@ def test_below_autograd():
         assert not torch.ops.aalstm.layer(inputs, None, "cpu")[0].requires_grad
 
 
+def test_without_compiled_autograd():
+    graphs = []
+    with torch._dynamo.compiled_autograd._enable(lambda graph: graphs.append(graph) or graph):
+        with _internals.without_compiled_autograd():
+            torch.autograd.grad(X.sin().sum(), X)
+        assert not graphs
+        torch.autograd.grad(X.sin().sum(), X)
+    assert len(graphs) == 1
+
+
 def test_assert_without_waiting():
     _internals.assert_without_waiting(torch.tensor(True), "unseen")
     with pytest.raises(RuntimeError, match="our message"):
         _internals.assert_without_waiting(torch.tensor(False), "our message")
 
 
+@pytest.mark.gpu
 def test_the_current_device_stream_and_blas_handle():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     raw_stream, blas_handle = _internals.raw_stream_and_blas_handle_getters()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         assert raw_stream(_internals.current_cuda_device()) == stream.cuda_stream

@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 from aalstm_cuda import AALSTM, _internals, backends
 from aalstm_cuda.__main__ import main
 from aalstm_cuda.backends import cuda, gpu, selfcheck
-from aalstm_cuda.backends.triton import TritonKernel, plan, version
+from aalstm_cuda.backends.triton import OLDEST, TritonKernel, plan, version
 
 from . import native
 from .problems import TOLERANCE, Problem
 from .targets import INTERPRETED
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+OLDEST_TRITON = native.ROOT / "build/oldest-triton"
 
 # What the name of a matrix instruction holds in each precision. IEEE float32 has one only on AMD.
 NVIDIA = {"fp64": ".f64.f64", "tf32": ".tf32.tf32", "fp16": ".f16.f16", "bf16": ".bf16.bf16"}
@@ -69,6 +71,31 @@ def test_float32_follows_nn_lstms_switch(monkeypatch):
     _internals.set_fp32_precision("rnn", "tf32")
     errors = Problem().errors(INTERPRETED[0], torch.float32)
     assert TOLERANCE[torch.float32] < max(errors.values()) < TOLERANCE[torch.float16]
+
+
+@pytest.mark.parametrize("has_miopen", [True, False])
+@pytest.mark.parametrize("matmul", ["ieee", "tf32"])
+def test_on_amd_nn_lstm_has_tf32_only_through_matmul(
+    monkeypatch, set_matmul_precision, has_miopen, matmul
+):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(_internals, "cudnn_is_enabled", lambda: has_miopen)
+    _internals.set_fp32_precision("rnn", "tf32")
+    set_matmul_precision(matmul)
+    assert gpu.allows_tf32() == (matmul == "tf32" and not has_miopen)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("release", ["installed", "oldest"])
+def test_the_real_launcher_takes_every_step(release, tmp_path):
+    environment = {"TRITON_CACHE_DIR": str(tmp_path)}
+    if release == "oldest":
+        if not (OLDEST_TRITON / "triton").is_dir():
+            pytest.skip(f"`make test` has not installed the oldest Triton in {OLDEST_TRITON}")
+        paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(OLDEST_TRITON)]
+        environment["PYTHONPATH"] = os.pathsep.join(paths)
+    output = native.run([sys.executable, "-m", "tests.triton_launch"], **environment).stdout
+    assert output.splitlines()[-1] == str(OLDEST if release == "oldest" else version())
 
 
 def test_auto_reaches_it_without_the_cuda_module_and_the_report_says_so(monkeypatch, capsys):

@@ -35,6 +35,8 @@ def mode_of(device: Any, dtype: torch.dtype) -> Mode:
     if dtype != torch.float32:
         return device, dtype, False
     operation = "rnn" if _internals.cudnn_is_enabled() else "matmul"
+    if operation == "rnn" and torch.version.hip:  # MIOpen's LSTM is never told of that switch
+        return device, dtype, False
     is_asked = _internals.fp32_precision("cuda", operation) == "tf32"
     return device, dtype, is_asked and not nvidia_forbids_tf32()
 
@@ -49,6 +51,12 @@ def is_capturing(device: torch.device) -> bool:
         return False
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
+
+
+def _raise_if_lost(device: torch.device) -> None:
+    """After a failed assertion, say, every use of a GPU fails, through no fault of a backend."""
+    if device.type == "cuda" and torch.cuda.is_initialized() and not is_capturing(device):
+        torch.cuda.current_stream(device).query()
 
 
 class FailedCheckError(RuntimeError):
@@ -75,21 +83,23 @@ class GpuKernel(Kernel):
     def verdict(self, device: torch.device, dtype: torch.dtype, probes: bool) -> str | None:
         mode = mode_of(device, dtype)
         if mode not in self._verdicts:
-            self._verdicts[mode] = self.obstacle(device, dtype)
+            if obstacle := self.obstacle(device, dtype):
+                _raise_if_lost(device)
+            self._verdicts[mode] = obstacle
         if probes and self.checks and self._verdicts[mode] is None and not is_capturing(device):
             *_, (label, last_resort) = self.variants(device, dtype).items()
             self._verdicts[mode] = self._fault(mode, label, label, last_resort, Case())
         return self._verdicts[mode]
 
     def _may_check(self, device: torch.device) -> bool:
-        """A check waits for the device, which would end a capture. A later call then makes it."""
-        if not is_capturing(device):
-            return True
-        warn_once(
-            f"AALSTM's {self.name!r} backend is being captured in a CUDA graph before it has been "
-            "checked on this device; make the same call once before capturing"
-        )
-        return False
+        """A check waits for the device, which would end a capture, so inside one this raises."""
+        if is_capturing(device):
+            raise RuntimeError(
+                f"AALSTM's {self.name!r} backend checks each kernel on its first use, which it "
+                "cannot do inside a CUDA graph's capture. Warm up first: make the same call once "
+                "before capturing, with its backward pass if the graph is to hold that too"
+            )
+        return True
 
     def _fault(
         self, mode: Mode, label: str, plan: object, pinned: Kernel, case: Case
@@ -97,6 +107,7 @@ class GpuKernel(Kernel):
         """What is wrong with `pinned` on `case`, if anything. `plan` tells pinned kernels apart."""
         key, (device, dtype, _) = (mode, plan, case), mode
         if key not in self._faults:
+            self._may_check(device)
             fault = selfcheck.fault(pinned, device, dtype, case)
             where = f"on {device} in {dtype} at a hidden size of {case.hidden}"
             self._faults[key] = fault and f"its {label!r} algorithm, {where}, {fault}"

@@ -1,14 +1,17 @@
 """Compares a kernel with the float64 reference on one small case, forward and backward."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .. import _internals
 from . import reference
 from .contract import (
     C0,
@@ -38,6 +41,15 @@ _WIDTH = 5
 # reference, whose time grows with the square of H, and not the kernel.
 MOST_LIVE_UNITS = 320
 _FEWEST_COMPARED = 64  # elements; the error of fewer is too much a matter of luck
+
+# Parts of errors that reach a kernel from outside: a lack of memory, another thread's capture, and
+# an assertion on another stream. Our kernels assert only that lengths are valid, as a check's are.
+_OTHER_TROUBLES = (
+    *("out of memory", "allocate memory", "ALLOC_FAILED"),
+    *("is capturing", "a capturing", "during capture"),
+    "device-side assert",
+)
+_one_at_a_time = threading.Lock()  # since a check lifts settings of the whole process
 
 PLAIN = frozenset(["aspect", "h0", "c0", "lengths", "reserve", "dy", "dh_n", "grad_h0"])
 REGULARISED = frozenset(["h_scale", "zoneout", "zoneout_seeds", "cells"])
@@ -69,16 +81,14 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
 
 
 def fault(kernel: Kernel, device: torch.device, dtype: torch.dtype, case: Case) -> str | None:
-    """How the kernel went wrong, or None if it did not."""
+    """How the kernel went wrong, or None if it did not.
+
+    A fault is remembered, so an error that says nothing of the kernel is raised instead.
+    """
     try:
         error = largest_error(kernel, device, dtype, case)
-    except Exception as raised:
-        if isinstance(raised, MemoryError) or any(
-            sign in str(raised)
-            for sign in ("out of memory", "allocate memory", "ALLOC_FAILED", "is capturing")
-        ):
-            raise  # says nothing of the kernel, so it must not be remembered
-        return f"raised {type(raised).__name__}: {raised}"
+    except KernelError as raised:
+        return str(raised)
     if error > (limit := tolerance(kernel, dtype)):
         return f"differs from the reference by {error:.1e}, where rounding explains {limit:.1e}"
     return None
@@ -86,9 +96,57 @@ def fault(kernel: Kernel, device: torch.device, dtype: torch.dtype, case: Case) 
 
 def largest_error(kernel: Kernel, device: torch.device, dtype: torch.dtype, case: Case) -> float:
     """The worst relative error among the outputs and all gradients."""
-    # A new thread starts with none of the caller's modes: no_grad, autocast, tracing, torch.func.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(lambda: _Trial(case, device, dtype).largest_error(kernel)).result()
+    result: Future[float] = Future()
+
+    def check() -> None:
+        try:
+            result.set_result(_Trial(case, device, dtype).largest_error(kernel))
+        except BaseException as error:
+            result.set_exception(error)
+
+    with _one_at_a_time, _allowing_waits(device), _internals.without_compiled_autograd():
+        _wait_for(device)  # so that an error in the caller's earlier work is raised as theirs
+        # A new thread has none of the caller's modes: no_grad, autocast, tracing, torch.func.
+        # Unlike a pool's, it can start after the main thread has ended.
+        thread = threading.Thread(target=check)
+        thread.start()
+        thread.join()
+    return result.result()
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
+@contextmanager
+def _allowing_waits(device: torch.device) -> Iterator[None]:
+    """Lifts torch's sync debug mode, which holds for the whole process."""
+    mode = torch.cuda.get_sync_debug_mode() if device.type == "cuda" else 0
+    if mode:
+        torch.cuda.set_sync_debug_mode(0)
+    try:
+        yield
+    finally:
+        if mode:
+            torch.cuda.set_sync_debug_mode(mode)
+
+
+class KernelError(RuntimeError):
+    """The kernel under test raised an error of its own."""
+
+
+@contextmanager
+def _blaming_the_kernel(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+        _wait_for(device)  # a kernel's error may come only now
+    except (MemoryError, Warning):
+        raise
+    except Exception as error:
+        if any(sign in str(error) for sign in _OTHER_TROUBLES):
+            raise
+        raise KernelError(f"raised {type(error).__name__}: {error}") from error
 
 
 class _StartingAsNan(TorchFunctionMode):
@@ -102,25 +160,28 @@ class _StartingAsNan(TorchFunctionMode):
 
 
 class _Trial:
-    """A case's tensors: in float64 on the CPU, with the live units alone, and steps first."""
+    """A case's tensors: in float64 on the CPU, with the live units alone, and steps first.
+
+    Each is put on the CPU by name, because the default tensor type may be a CUDA type.
+    """
 
     def __init__(self, case: Case, device: torch.device, dtype: torch.dtype) -> None:
         self._case, self._parts, self._device, self._dtype = case, case.parts, device, dtype
         self._generator = torch.Generator().manual_seed(0)
         self._hidden = min(case.hidden, MOST_LIVE_UNITS)
-        units = torch.randperm(case.hidden, generator=self._generator)
+        units = torch.randperm(case.hidden, generator=self._generator, device="cpu")
         ends_first = ((units > 0) & (units < case.hidden - 1)).argsort(stable=True)
         self._units = units[ends_first[: self._hidden]].sort().values
 
         # Every tile of eight sequences has one of full length.
-        self._lengths = torch.arange(case.batch) % (_STEPS + 1)
+        self._lengths = _range(case.batch) % (_STEPS + 1)
         if self._parts & {"packed x", "packed y"}:
             self._lengths.clamp_(min=1)
         self._inputs = self._draw_inputs()
         if self._inputs.extras and self._inputs.extras.input_index is not None:
             self._lengths = self._lengths[self._inputs.extras.input_index]
         self._order = self._lengths.argsort(descending=True, stable=True)
-        self._live = torch.arange(_STEPS).unsqueeze(1) < self._lengths[self._order]
+        self._live = _range(_STEPS).unsqueeze(1) < self._lengths[self._order]
 
     def largest_error(self, kernel: Kernel) -> float:
         flat, parts = self._inputs.flatten(), self._parts
@@ -172,7 +233,7 @@ class _Trial:
         upstream = [dy if dy is None else self._in_layout(dy, "y"), dh_n]
         upstream = map_present(lambda t: self._grown(t, dtype), upstream)
         upstream.append(self._grown(dc_n, c_dtype))
-        with _StartingAsNan():
+        with _blaming_the_kernel(device), _StartingAsNan():
             y, h_n, c_n, reserve = kernel.forward(flat, lengths, extras, form, any(wanted))
             if reserve is None:
                 return [y, h_n, c_n, *[None] * len(flat)]
@@ -180,7 +241,7 @@ class _Trial:
         return [y, h_n, c_n, *gradients]
 
     def _draw(self, *shape: int, scale: float = 1) -> Tensor:
-        values = torch.rand(shape, generator=self._generator, dtype=torch.float32)
+        values = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
         return values.sub_(0.5).mul_(scale).to(self._dtype).double()
 
     def _draw_inputs(self) -> Inputs[Tensor]:
@@ -202,9 +263,11 @@ class _Trial:
             )
 
         kept = 2.0 * (self._draw(*state) > 0).to(state_dtype(self._dtype))
-        seeds = torch.randint(2**31 - 1, state, generator=self._generator, dtype=torch.int32)
+        seeds = torch.randint(
+            2**31 - 1, state, generator=self._generator, dtype=torch.int32, device="cpu"
+        )
         extras = Extras(
-            torch.arange(batch) * 4 % batch if "input_index" in parts else None,
+            _range(batch) * 4 % batch if "input_index" in parts else None,
             kept if "h_scale" in parts else None,
             seeds if "zoneout_seeds" in parts else None,
             0.25 if "zoneout" in parts else 0.0,
@@ -227,9 +290,9 @@ class _Trial:
     def _live_index(self, tensor: Tensor, hidden: int) -> tuple[Tensor, ...]:
         """Of the live units in a whole tensor. Only a dimension of units is as long as `hidden`."""
         ranges = [
-            (self._units + self._case.hidden * torch.arange(size // hidden).unsqueeze(1)).flatten()
+            (self._units + self._case.hidden * _range(size // hidden).unsqueeze(1)).flatten()
             if size >= hidden
-            else torch.arange(size)
+            else _range(size)
             for size in tensor.shape
         ]
         trailing = reversed(range(tensor.dim()))
@@ -252,6 +315,10 @@ class _Trial:
             return tensor
         live = tensor[self._live_index(tensor, self._case.hidden)]
         return live if live.count_nonzero() == tensor.count_nonzero() else live * math.nan
+
+
+def _range(count: int) -> Tensor:
+    return torch.arange(count, device="cpu")
 
 
 def _largest_error(pairs: list[tuple[Tensor, Tensor]]) -> float:

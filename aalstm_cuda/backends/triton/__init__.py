@@ -29,8 +29,9 @@ from ..selfcheck import Case
 from . import plan
 from .hoisted import Hoisted, HoistedKernel, RecurrenceGradients
 
-_OLDEST = (3, 2)  # which comes with torch 2.6
+OLDEST = (3, 2)  # which comes with torch 2.6
 AMD_TF32_FROM = (3, 4)
+_LAUNCHER_TAKES_CONSTEXPRS_FROM = (3, 3)
 _SHAPES = {True: "whole", False: "per_step"}  # of launch
 
 
@@ -82,8 +83,8 @@ class TritonKernel(HoistedKernel):
             found = version()
         except ImportError as error:
             return f"Triton cannot be imported ({error})"
-        if found < _OLDEST:
-            return "it needs Triton {}.{} or later, found {}.{}".format(*_OLDEST, *found)
+        if found < OLDEST:
+            return "it needs Triton {}.{} or later, found {}.{}".format(*OLDEST, *found)
         if interpreted and not _kernels().INTERPRETED:
             return "TRITON_INTERPRET=1 was set only after the kernels had been loaded"
         return None
@@ -167,10 +168,9 @@ class TritonKernel(HoistedKernel):
         flags["wide c"] = c_dtype(inputs) != inputs.x.dtype
         case = Case(hidden, directions, parts=frozenset(parts | {n for n in flags if flags[n]}))
         mode, whole = mode_of(inputs.x.device, inputs.x.dtype), self._runs_whole_sequence(inputs)
-        if (mode, whole, case) in self._faults or self._may_check(inputs.x.device):
-            pinned = TritonKernel(whole, checks=False)
-            if fault := self._fault(mode, _SHAPES[whole], whole, pinned, case):
-                raise self._fail(mode, fault)
+        pinned = TritonKernel(whole, checks=False)
+        if fault := self._fault(mode, _SHAPES[whole], whole, pinned, case):
+            raise self._fail(mode, fault)
 
     def _runs_whole_sequence(self, inputs: Inputs[Tensor]) -> bool:
         if self.whole_sequence is not None:
@@ -205,7 +205,8 @@ class TritonKernel(HoistedKernel):
         counts = (steps, batch, unit_tiles // parts * tiles.units, step_count)
         before = (weights, lengths, inputs.aspect, *tensors, *counts)
         tf32 = x.dtype == torch.float32 and device.has_tf32 and allows_tf32()
-        after = (hidden, gates, "tf32" if tf32 else "ieee", tiles.rows, tiles.units, tiles.depth)
+        precision = "tf32" if tf32 else "ieee"
+        after: Sequence[object] = (hidden, gates, precision, tiles.rows, tiles.units, tiles.depth)
 
         with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
             run = getattr(_kernels(), name)[grid]
@@ -215,6 +216,7 @@ class TritonKernel(HoistedKernel):
             # Finding the compiled variant costs more than a step takes, so it is done only once.
             if compiled is not None:  # the interpreter has none
                 run = compiled[grid]
+                after = after if version() >= _LAUNCHER_TAKES_CONSTEXPRS_FROM else ()
             for step in order[step_count:]:
                 run(*before, step, *after)
 
