@@ -41,7 +41,13 @@ def main(command_line: Sequence[str] | None = None) -> dict[str, float]:
 
     train, test = [*map(encoded, train_rows)], [*map(encoded, test_rows)]
     model = AutoModelForSequenceClassification.from_pretrained(
-        arguments.encoder, num_labels=len(labels), use_safetensors=True
+        arguments.encoder,
+        num_labels=len(labels),
+        use_safetensors=True,
+        # Otherwise transformers may fetch native code from the Hub, and run it.
+        use_kernels=False,
+        attn_implementation=None,
+        experts_implementation=None,
     )
     model.resize_token_embeddings(len(tokenizer))  # the "marker" format adds two tokens
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.integrations import hub_kernels
 
 from aalstm_absa import InputError, encode, load
 from aalstm_absa.data.files import read
@@ -192,6 +193,28 @@ def test_what_cannot_be_fine_tuned(train, encoder, tmp_path):
         (["cls-mlp-marker", "--task", "category"], "a category does not have"),
     ]:
         assert message in train(*arguments, fails=True).err
+
+
+@pytest.mark.parametrize("attention", [None, "flash_attention_2", "kernels-community/flash-attn2"])
+def test_no_kernel_comes_from_the_hub(train, encoder, monkeypatch, attention):
+    """Neither by transformers' default, nor because an encoder's configuration names one."""
+
+    def refuse(*_, **__):
+        raise AssertionError("transformers set out to use kernels from the Hub")
+
+    def name_it(path):
+        path.write_text(
+            json.dumps(json.loads(path.read_text()) | {"attn_implementation": attention})
+        )
+
+    for name in ("get_kernel", "get_kernel_hub", "_kernels_kernelize"):
+        monkeypatch.setattr(hub_kernels, name, refuse, raising=False)
+    name_it(Path(shutil.copytree(encoder, "named"), "config.json"))
+    train("bert0-cls", "--encoder", "named")
+    name_it(Path("model/encoder/config.json"))
+    description = json.loads(Path("model/model.json").read_text())
+    Path("model/model.json").write_text(json.dumps(description | {"checksums": None}))
+    assert load("model").network.encoder.config._attn_implementation == "sdpa"
 
 
 def test_the_trainer_example(encoder, tmp_path):

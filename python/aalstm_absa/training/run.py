@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from ..errors import InputError
@@ -27,7 +28,13 @@ _POOR_F1 = 10  # in percent
 def train(job: Job) -> Model[Any]:
     """Trains, or resumes, and saves. Under torchrun, only the first process saves."""
     check_vacant(job)
-    accelerator = _accelerator(job)
+    device = folder.checked_device(job.device)
+    # By itself, a process of accelerate's trains on the current card.
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        return _train(job, _accelerator(job, device))
+
+
+def _train(job: Job, accelerator: Accelerator) -> Model[Any]:
     say = Progress(job.recipe.protocol, accelerator.is_main_process).say
     sets = read_sets(job, say)
     try:
@@ -100,21 +107,27 @@ class _Stage:
         return model
 
 
-def _accelerator(job: Job) -> Accelerator:
-    on_cpu = folder.checked_device(job.device).type == "cpu"
+def _accelerator(job: Job, device: torch.device) -> Accelerator:
+    on_cpu = device.type == "cpu"
     precision = job.recipe.protocol.precision
     if on_cpu and precision == "fp16":
         raise InputError("--precision fp16 needs a GPU; on a CPU use bf16")
     # An encoder may have parts that the head does not read, such as BERT's pooler.
     partly_used = not isinstance(job.recipe.architecture, Recurrent)
     try:
-        return Accelerator(
+        accelerator = Accelerator(
             cpu=on_cpu,
             mixed_precision="no" if precision == "fp32" else precision,
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=partly_used)],
         )
     except ValueError as error:  # as it allows one device and precision for each process
         raise InputError(f"accelerate cannot train so: {error}") from None
+    if job.device != "auto":
+        wanted, taken = torch.device(job.device), folder.checked_device(accelerator.device)
+        if wanted.type != taken.type or (not on_cpu and wanted.index not in (None, taken.index)):
+            cause = "it keeps to the first kind of device, and torchrun gives each process its card"
+            raise InputError(f"accelerate would train on {taken}, not {wanted}: {cause}")
+    return accelerator
 
 
 def _test_scores(model: Model[Any], job: Job, sets: Sets) -> dict[str, Any]:

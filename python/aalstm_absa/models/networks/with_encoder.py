@@ -29,6 +29,9 @@ from .building import Corpus
 from .transformer import has_segments
 
 _NO_CODE = {"trust_remote_code": False}
+# That does not stop transformers from fetching native kernels from the Hub. It does so by default
+# (`use_kernels`), and for a configuration that names one, which None here overrides.
+_BUILT_IN = {**_NO_CODE, "attn_implementation": None, "experts_implementation": None}
 
 
 def create(
@@ -53,7 +56,7 @@ def create(
         if not any(has_file(name, file) for file in (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME)):
             raise InputError(f"it has no {SAFE_WEIGHTS_NAME}, and pickled weights are not loaded")
         options = {"use_safetensors": True, "dtype": torch.float32, "output_loading_info": True}
-        encoder, found = AutoModel.from_pretrained(name, **options, **_NO_CODE)
+        encoder, found = AutoModel.from_pretrained(name, **options, use_kernels=False, **_BUILT_IN)
         if len(tokenizer) > encoder.get_input_embeddings().num_embeddings:
             encoder.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     _check_encoder(architecture, encoder, found["missing_keys"])
@@ -69,7 +72,7 @@ def restore(
             raise InputError(f"{place / file}: is missing")
     with _loading(str(place)):
         tokenizer = AutoTokenizer.from_pretrained(place, **options)
-        encoder = AutoModel.from_config(AutoConfig.from_pretrained(place, **options), **_NO_CODE)
+        encoder = AutoModel.from_config(AutoConfig.from_pretrained(place, **options), **_BUILT_IN)
     is_tree = architecture.traits.parse == "relations"
     relations = read_json(folder / RELATIONS_FILE, list[str]) if is_tree else []
     inputs = _inputs(architecture, tokenizer, relations)
