@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from aalstm_cuda import _internals, backends
 
 from . import interpreter, simulated_card, targets
+from .simulated_card import tier
 
 if simulated_card.is_in_use:
     from .simulated_card.operators import on_host
@@ -60,6 +61,8 @@ def pytest_itemcollected(item):
     arguments = getattr(getattr(item, "callspec", None), "params", {}).values()
     if any(isinstance(each, targets.Target) and each.device == "cuda" for each in arguments):
         item.add_marker("gpu")
+    if item.get_closest_marker("gpu") and tier.takes(item.nodeid):
+        item.add_marker("simulated")
 
 
 def pytest_runtest_setup(item):

@@ -1,14 +1,15 @@
-import copy
 import gzip
 import sys
 
 import pytest
 import torch
 
+from aalstm_cuda import backends
 from examples import catchments, train, two_aspects
 from examples.reviews import LONGEST_LINE, Review, read_reviews, read_vectors
 
-from . import native, targets
+from . import native, simulated_card, targets
+from .problems import TOLERANCE
 
 TEXT = "The $T$ was crème .\nfish soup\n1\nslow $T$\nservice\n-1\n"
 REVIEWS = [
@@ -85,31 +86,43 @@ def test_one_epoch_on_real_reviews_beats_the_majority_class(data_folder):
     assert float(output.split()[-1].rstrip("%")) > 100 * 728 / 1120
 
 
-@pytest.mark.parametrize("name", ["emulated-registers-tf32", "gpu-cuda-registers-tf32"])
-def test_the_cuda_kernels_train_on_real_reviews_as_the_cpu_kernel_does(
-    name, data_folder, monkeypatch
-):
-    target = targets.named(name)
-    target.prepare(monkeypatch)
-    reviews = read_reviews(data_folder / "semeval14_seg/Restaurants_Train.xml.seg")
-    reviews = [review for review in reviews if len(review.words) <= 8][:32]  # the emulator is slow
-    vocabulary, embeddings = train.embed(reviews, None)
-    batches = list(train.batches(reviews, vocabulary, torch.device("cpu")))
-    start = train.Classifier(embeddings, aspect_aware=True, dropout=0)
-    start.output.requires_grad_(False)  # so that only the layer's gradients can lower the loss
+@pytest.mark.gpu
+def test_on_a_gpu_real_reviews_train_to_the_cpu_kernels_losses(data_folder, tmp_path, monkeypatch):
+    targets.set_precision("tf32")  # torch's default
+    lines = (data_folder / "semeval14_seg/Restaurants_Train.xml.seg").read_text().splitlines(True)
+    reviews = ["".join(lines[i : i + 3]) for i in range(0, len(lines), 3)]
+    if simulated_card.is_in_use:  # where a token takes a thousand times as long
+        reviews = [review for review in reviews if len(review.split()) <= 8][:32]
+    (tmp_path / "train").write_text("".join(reviews[:320]))
+    (tmp_path / "test").write_text("".join(reviews[:4]))
 
-    def losses(backend, device):
-        model = copy.deepcopy(start).to(device)
-        model.rnn.backend, optimizer, found = backend, train.make_optimizer(model), []
-        for batch in 2 * batches:
-            words, aspects, labels = (tensor.to(device) for tensor in batch)
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(words, aspects), labels)
-            loss.backward()
-            optimizer.step()
-            found.append(loss.item())
-        return found
+    def classifier(*arguments, make=train.Classifier):
+        model = make(*arguments, dropout=0)  # the devices would draw different masks
+        model.output.requires_grad_(False)  # so that only the layer's gradients lower the loss
+        return model
 
-    expected = losses("cpu", "cpu")
-    assert expected[2] < (1 - 10 * target.tolerance()) * expected[0]  # or no gradient could tell
-    assert losses("cuda", target.device) == pytest.approx(expected, rel=target.tolerance())
+    def cross_entropy(scores, labels, loss=torch.nn.functional.cross_entropy):
+        losses[scores.device.type].append((result := loss(scores, labels)).item())
+        return result
+
+    losses = {"cpu": [], "cuda": []}
+    monkeypatch.setattr(train, "Classifier", classifier)
+    monkeypatch.setattr(torch.nn.functional, "cross_entropy", cross_entropy)
+    monkeypatch.chdir(tmp_path)
+    backends.KERNELS["cuda"].algorithms_run()
+    for device in losses:
+        monkeypatch.setattr("sys.argv", ["", "train", "test", "--epochs=2", f"--device={device}"])
+        train.main()
+    assert backends.KERNELS["cuda"].algorithms_run()
+    tolerance, half = TOLERANCE[torch.float16], len(losses["cpu"]) // 2  # as for any TF32
+    assert sum(losses["cpu"][half:]) < (1 - 10 * tolerance) * sum(losses["cpu"][:half])
+    assert losses["cuda"] == pytest.approx(losses["cpu"], rel=tolerance)
+
+
+@pytest.mark.gpu
+def test_the_plain_lstm_trains_on_a_gpu_too(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").write_text(TEXT, "utf-8")
+    files = [str(tmp_path / "file")] * 2
+    monkeypatch.setattr("sys.argv", ["", *files, "--model=lstm", "--epochs=20", "--device=cuda"])
+    train.main()
+    assert capsys.readouterr().out.endswith("100.00%\n")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from aalstm_cuda import AALSTM, backends
 from aalstm_cuda.backends import gpu
@@ -24,13 +25,18 @@ def backend(request, monkeypatch):
 
 
 class Model(torch.nn.Module):
-    def __init__(self, backend):
+    def __init__(self, backend, form="list"):
         super().__init__()
+        self.form, self.lengths = form, [4, 3, 1]
+        if form in ("cpu", "cuda"):
+            self.lengths = torch.tensor(self.lengths, device=form)
         self.layer = AALSTM(5, 8, backend=backend, device="cuda", dtype=torch.float32)
         self.x, self.aspect = torch.randn(4, 3, 5).cuda(), torch.randn(3, 8).cuda()
 
     def forward(self, x):
-        return self.layer(x, aspect=self.aspect, lengths=[4, 1, 3])[0]
+        if self.form == "packed":
+            return self.layer(pack_padded_sequence(x, self.lengths), aspect=self.aspect)[0].data
+        return self.layer(x, aspect=self.aspect, lengths=self.lengths)[0]
 
     def step(self, call=None):
         y = (call or self)(self.x)
@@ -96,8 +102,9 @@ for layer, x in (new_plan, triton, new_dtype):
 
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-def test_a_capture_refuses_an_unchecked_plan_and_takes_a_checked_one(backend):
-    model, stream = Model(backend), torch.cuda.Stream()
+@pytest.mark.parametrize("form", ["list", "cpu", "cuda", "packed"])
+def test_a_capture_refuses_an_unchecked_plan_and_takes_a_checked_one(backend, form):
+    model, stream = Model(backend, form), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         model.x[0] @ model.x[0].T  # cuBLAS, too, has to start outside a capture
@@ -125,8 +132,8 @@ def test_make_graphed_callables_checks_the_plans_as_it_warms_up(backend):
 @pytest.mark.filterwarnings("error:AALSTM")
 def test_torch_compile_checks_the_plans_before_it_captures(backend):
     torch.compiler.reset()
-    model = Model(backend)
-    layer, lengths = model.layer, torch.tensor([4, 1, 3], device="cuda")
+    model = Model(backend, "cuda")
+    layer, lengths = model.layer, model.lengths
     call = torch.compile(
         lambda x, aspect, lengths: layer(x, aspect=aspect, lengths=lengths)[0],
         backend="cudagraphs",

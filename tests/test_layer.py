@@ -114,6 +114,17 @@ def test_refilling_lengths_before_backward_changes_no_gradient():
     assert_same(torch.autograd.grad(y.sum(), x), expected, tolerance=0)
 
 
+def test_an_unbatched_input_and_dropout_on_each_backend(fast_kernel):
+    layer = fast_kernel.layer(4, 6, 2, dropout=0.5)
+    x, aspect = fast_kernel.randn(5, 4), fast_kernel.randn(6)
+    results = []
+    for layer.backend in (fast_kernel.backend, "reference"):
+        torch.manual_seed(2)
+        results.append(layer(x, aspect=aspect))
+    assert_same(*results)
+    assert not torch.allclose(results[0][0], layer.eval()(x, aspect=aspect)[0])
+
+
 def test_dropout_acts_between_layers_and_only_in_training():
     lstm, x = nn.LSTM(4, 6, 3, dropout=0.5), torch.randn(5, 3, 4)
     layer = AALSTM.from_lstm(lstm)

@@ -124,7 +124,8 @@ torch.set_num_threads(1)
 layer, x = aalstm_cuda.AALSTM(8, 2048, backend="cpu"), torch.zeros(1, 1, 8)
 used = 4096 * int(open("/proc/self/statm").read().split()[0])
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**25, -1))
-for steps in (1, 100_000):  # no room for the kernel's scratch; then none for torch's tensors
+# A call of only a few tokens would pack no weights, and so need little scratch.
+for steps in (100, 100_000):  # no room for the kernel's scratch; then none for torch's tensors
     try:
         layer(x.expand(steps, 1, 8), aspect=None)
     except (MemoryError, RuntimeError) as error:

@@ -8,6 +8,8 @@ from torch import nn
 
 from aalstm_cuda import AALSTM, AALSTMCell
 
+from .problems import TOLERANCE, assert_same
+
 transformers = pytest.importorskip("transformers")
 
 HIDDEN = 64
@@ -64,6 +66,18 @@ def test_only_what_a_checkpoint_lacks_is_drawn(ours, torchs, saved_ours, tmp_pat
     for name, parameter in loaded.named_parameters():
         if name not in state:
             assert_fresh(parameter)
+
+
+@pytest.mark.gpu
+def test_a_checkpoint_is_loaded_straight_onto_a_gpu(tmp_path):
+    pytest.importorskip("accelerate")  # for device_map
+    saved = bert_with(lambda: nn.LSTM(8, HIDDEN))(CONFIG)
+    saved.save_pretrained(tmp_path)
+    kind = bert_with(lambda: AALSTM(8, HIDDEN))
+    layer = kind.from_pretrained(tmp_path, device_map="cuda", use_kernels=False).rnn
+    assert_fresh(layer.weight_ha_l0)
+    x = torch.randn(3, 2, 8)
+    assert_same(layer(x.cuda(), aspect=None), saved.rnn(x), TOLERANCE[torch.float32])
 
 
 def test_the_models_own_initialisation_stands(tmp_path):

@@ -186,7 +186,7 @@ def test_mixed_precision(train):
     assert {w.dtype for w in load_file("mixed/model.safetensors").values()} == {torch.float32}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_a_model_trained_on_a_gpu_predicts_the_same_on_a_cpu(train, precision):
     train("--model", "ram-aa", "--device", "cuda", "--precision", precision)

@@ -8,7 +8,6 @@ import warnings
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from . import stub
 
@@ -36,6 +35,21 @@ def on_host(value):
     return tensor._neg_view() if value.is_neg() else tensor
 
 
+def _map(function, value):
+    """Over an operator's arguments or results. torch's pytrees would take most of the time."""
+    if isinstance(value, dict):
+        return {key: _map(function, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_map(function, each) for each in value)
+    return function(value)
+
+
+def _leaves(value):
+    leaves = []
+    _map(leaves.append, value)
+    return leaves
+
+
 def _wait(device):
     torch.cuda.current_stream(device).synchronize()
 
@@ -61,7 +75,7 @@ def _twin(operator):
     tensor_places = [i for i, a in enumerate(arguments) if str(a.type) == "Tensor"]
 
     def run(*given, **named):
-        leaves = tree_leaves((given, named))
+        leaves = _leaves((given, named))
         devices = {t.device for t in leaves if isinstance(t, Tensor) and (t.dim() or t.is_cuda)}
         device = next((d for d in devices if d.type == "cuda"), named.get("device") or "cuda")
         devices |= {g.device for g in leaves if isinstance(g, torch.Generator) and g.device == CPU}
@@ -69,7 +83,8 @@ def _twin(operator):
             # Some operators allow that. torch's own kernel decides, and words the refusal.
             with contextlib.suppress(torch.AcceleratorError):  # it got as far as a launch
                 keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
-                own.call_boxed(keys, *tree_map_only(Tensor, Tensor.clone, given), **named)
+                copies = _map(lambda t: t.clone() if isinstance(t, Tensor) else t, given)
+                own.call_boxed(keys, *copies, **named)
         if name in _WAITING:
             _wait(device)
 
@@ -80,7 +95,7 @@ def _twin(operator):
             return run(*given[:3], given[0].dtype).to(given[3])
 
         targets = [given[i] if i < len(given) else named.get(key) for i, key in written]
-        targets = {id(t): t for t in tree_leaves(targets) if t is not None}
+        targets = {id(t): t for t in _leaves(targets) if t is not None}
         # An alias cannot be resized, as an empty `out` will be.
         twins = {
             key: on_host(t) if t.numel() else torch.empty_like(t, device=CPU)
@@ -93,6 +108,8 @@ def _twin(operator):
             return twins[id(value)] if id(value) in twins else on_host(value)
 
         def to_card(result):
+            if not isinstance(result, Tensor):
+                return result
             for key, twin in twins.items():
                 if result is twin:
                     return targets[key]
@@ -101,11 +118,11 @@ def _twin(operator):
         # A number that torch wrapped as a tensor comes to Python as a number again.
         has_number = any(isinstance(given[i], int | float) for i in tensor_places if i < len(given))
         function = operator.overloadpacket if has_number else operator
-        results = function(*tree_map(to_host, given), **tree_map(to_host, named))
+        results = function(*_map(to_host, given), **_map(to_host, named))
         for key, twin in twins.items():
             if targets[key].shape != twin.shape:
                 _copy(targets[key].resize_(twin.shape), twin, non_blocking=True)
-        return tree_map_only(Tensor, to_card, results)
+        return _map(to_card, results)
 
     def unobserved(*given, **named):
         with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():

@@ -179,6 +179,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return unsafe_status(&s
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return unsafe_status(&stream); }
 cudaError_t cudaDeviceSynchronize() { return unsafe_status(); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* made, unsigned) { return create(made); }
+cudaError_t cudaEventElapsedTime(float* time, cudaEvent_t, cudaEvent_t) {
+  return *time = 1, status();
+}
 NEEDS_CONTEXT(cudaStreamWaitEvent)
 NEEDS_CONTEXT(cudaEventRecord)
 NEEDS_CONTEXT(cudaEventRecordWithFlags)
