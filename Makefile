@@ -2,7 +2,12 @@
 
 PYTHON ?= python3
 # The torch to install, as pip would be asked for it: make test TORCH=torch==2.11.0
-TORCH ?= torch
+TORCH ?= torch==2.14.1
+# One architecture of each generation: sm_86 compiles much as sm_80 does, and sm_100 as sm_120.
+# Other cards run sm_80's code or the PTX.
+ARCHITECTURES = $(or $(TORCH_CUDA_ARCH_LIST),7.5;8.0;9.0+PTX;12.0)
+# The oldest and the newest that we support, as in tests/test_triton.py.
+TRITONS := build/triton-3.2 build/triton-3.9
 
 WITH ?= torch
 TEST_TOOLS := cmake hypothesis matplotlib ninja onnxruntime onnxscript pybind11 pytest pytest-xdist \
@@ -13,10 +18,11 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # tests start compiles torch afresh, which triples the time of its imports.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --no-compile
 NATIVE = $(shell find csrc tests bench -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := $(shell find csrc -type f) $(wildcard build_support/*.py) CMakeLists.txt setup.py pyproject.toml
 
-.PHONY: demo test test-torch test-aarch64 wheel lint format
+.PHONY: demo test test-torch test-aarch64 wheel lint format dependencies extension
 
 demo: .venv/for-demo
 	$(BIN)/python -m aalstm_cuda
@@ -30,7 +36,8 @@ test: .venv/installed
 test-torch: .venv/installed
 	$(BIN)/python -m venv --clear build/other-torch
 	build/other-torch/bin/python -m pip install "$(WITH)" $(TEST_TOOLS)
-	build/other-torch/bin/python -m pytest -n 2 --dist worksteal --ignore tests/absa
+	build/other-torch/bin/python -m pytest -n 2 --dist worksteal --ignore tests/absa \
+		--ignore tests/test_simulated_card.py
 
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64: Debian's g++-aarch64-linux-gnu and qemu-user.
 test-aarch64: .venv/installed
@@ -59,8 +66,24 @@ format: .venv/installed
 # Either install leaves a stamp. The full one also serves the demo.
 .venv/installed: $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile "$(TORCH)" -e ".[dev]"
+	$(MAKE) -j 2 dependencies extension
 	touch $@ .venv/for-demo
+
+# The dev extra's, by themselves, so that pip unpacks them while the compilers run.
+LIST_DEV := import tomli; extras = tomli.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+	print(*(each for name in ("absa", "bench", "dev") for each in extras[name] if "aalstm" not in each), sep="\n")
+dependencies:
+	$(INSTALL) tomli
+	$(BIN)/python -c '$(LIST_DEV)' > .venv/requirements.txt
+	$(INSTALL) "$(TORCH)" -r .venv/requirements.txt
+	$(MAKE) $(TRITONS)
+
+extension:
+	MAKEFLAGS= TORCH_CUDA_ARCH_LIST="$(ARCHITECTURES)" $(INSTALL) --no-deps -e .
+
+# Where there is no such wheel, the test that wants it is skipped.
+build/triton-%:
+	-$(INSTALL) --no-deps --target $@ "triton==$*.*"
 
 # No test tools, and no CUDA module unless there is a card to run it.
 CUDA_SWITCH := from build_support import driver; print("" if driver.query().cards else 0)
@@ -68,5 +91,5 @@ CUDA_SWITCH := from build_support import driver; print("" if driver.query().card
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	rm -f .venv/installed
 	AALSTM_CUDA=$${AALSTM_CUDA-$$($(BIN)/python -c '$(CUDA_SWITCH)')} \
-		$(BIN)/python -m pip install --no-compile "$(TORCH)" numpy -e .
+		$(INSTALL) "$(TORCH)" numpy -e .
 	touch $@

@@ -21,8 +21,6 @@ from .targets import INTERPRETED
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
-OLDEST_TRITON = native.ROOT / "build/oldest-triton"
-
 # What the name of a matrix instruction holds in each precision. IEEE float32 has one only on AMD.
 NVIDIA = {"fp64": ".f64.f64", "tf32": ".tf32.tf32", "fp16": ".f16.f16", "bf16": ".bf16.bf16"}
 AMD = {"fp64": "_f64", "fp32": "_f32", "tf32": "_xf32", "fp16": "_f16", "bf16": "_bf16"}
@@ -86,16 +84,18 @@ def test_on_amd_nn_lstm_has_tf32_only_through_matmul(
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("release", ["installed", "oldest"])
+@pytest.mark.parametrize("release", ["installed", "{}.{}".format(*OLDEST), "3.9"])
 def test_the_real_launcher_takes_every_step(release, tmp_path):
     environment = {"TRITON_CACHE_DIR": str(tmp_path)}
-    if release == "oldest":
-        if not (OLDEST_TRITON / "triton").is_dir():
-            pytest.skip(f"`make test` has not installed the oldest Triton in {OLDEST_TRITON}")
-        paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(OLDEST_TRITON)]
+    if release == "installed":
+        release = "{}.{}".format(*version())
+    else:
+        if not (folder := native.ROOT / f"build/triton-{release}").is_dir():
+            pytest.skip(f"`make test` has not installed Triton {release} in build/")
+        paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(folder)]
         environment["PYTHONPATH"] = os.pathsep.join(paths)
     output = native.run([sys.executable, "-m", "tests.triton_launch"], **environment).stdout
-    assert output.splitlines()[-1] == str(OLDEST if release == "oldest" else version())
+    assert output.splitlines()[-1] == release
 
 
 def test_auto_reaches_it_without_the_cuda_module_and_the_report_says_so(monkeypatch, capsys):

@@ -22,4 +22,4 @@ if simulated_card.is_in_use:  # whose driver only counts the launches, so no che
     assert simulated_card.stub().count_driver_launches() == 2 * problem.steps + 1
 else:
     problem.check(target, torch.float32)
-print(version())
+print(*version(), sep=".")

@@ -270,6 +270,10 @@ int cuDeviceGetAttribute(int* value, cudaDeviceAttr which, int index) {
   return cudaDeviceGetAttribute(value, which, index);
 }
 
+int cuStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* state) {
+  return cudaStreamIsCapturing(stream, state);
+}
+
 int cuDevicePrimaryCtxGetState(int index, unsigned* flags, int* is_active) {
   return *flags = 0, *is_active = has_context[index], 0;
 }
