@@ -95,8 +95,8 @@ unsigned grid_width, block_number, thread_number;
 std::minstd_rand generator;
 
 void stop_at(Stop stop, int line) {
-  if (!grid->cooperative && stop != Stop::kWarpBarrier && stop != Stop::kExit)
-    fail("a barrier or a wait outside a cooperative launch");
+  if (!grid->cooperative && (stop == Stop::kGridBarrier || stop == Stop::kPolling))
+    fail("a wait for another block outside a cooperative launch");
   thread->stop = stop;
   thread->line = line;
   if (stop != Stop::kPolling) thread->first_polled = nullptr;
@@ -271,6 +271,7 @@ Coordinate thread_index() { return {thread_number, 0}; }
 Coordinate block_index() { return {block_number % grid_width, block_number / grid_width}; }
 
 void block_barrier(int line) {
+  if (!thread) throw NeedsFibers{};
   IF_TSAN(char* const tag = &block->barrier_tags[block->barriers % 2]; __tsan_release(tag));
   stop_at(Stop::kBlockBarrier, line);
   IF_TSAN(__tsan_acquire(tag));
@@ -318,6 +319,7 @@ void warp_collective(const void* pointer, std::uint64_t value) {
 }
 
 void* shared_region(int offset, int bytes) {
+  if (!thread) throw NeedsFibers{};
   for (const SharedRegion& region : block->shared) {
     if (region.offset == offset && region.bytes == bytes) return region.memory;
     if (offset < region.offset + region.bytes && region.offset < offset + bytes) {

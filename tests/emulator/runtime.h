@@ -2,9 +2,9 @@
 //
 // The schedule is hostile: each fiber runs as far as barriers allow before the next one starts, and
 // each block likewise, so a missing barrier gives a wrong result and not a lucky one. Relaxed
-// stores become visible late, word by word and out of order. No other grid than a cooperative one
-// has a barrier, so its threads are plain calls; a block of it starts again on fibers if it meets a
-// warp-wide instruction.
+// stores become visible late, word by word and out of order. The threads of a grid that is not
+// cooperative are plain calls. One of its blocks starts again on fibers if it meets a barrier,
+// shared memory or a warp-wide instruction.
 #pragma once
 
 #include <cstddef>

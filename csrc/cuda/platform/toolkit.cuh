@@ -24,7 +24,6 @@
 #define AALSTM_UNROLL _Pragma("unroll")
 #define AALSTM_DO_NOT_UNROLL _Pragma("unroll 1")
 #define AALSTM_UNROLL_4 _Pragma("unroll 4")
-#define AALSTM_UNROLL_16 _Pragma("unroll 16")
 
 namespace aalstm::cuda {
 

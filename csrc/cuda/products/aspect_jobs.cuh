@@ -2,72 +2,76 @@
 // take longer than their arithmetic. Each is B x H x 3H.
 #pragma once
 
-#include "../platform/warp.cuh"
 #include "batch.cuh"
+#include "block_sums.cuh"
 
 namespace aalstm::cuda {
 
-// A thread's part in a (rows, columns) product, which is cut into tiles of 4 x 4. A short sum is
-// one thread's, and a long one is shared out among a warp's lanes.
+// A thread's part in a (rows, columns) product, which is cut into tiles of 4 rows by 1 column.
 template <class R>
 class TileSums {
- public:
-  static constexpr int kSide = 4;
+  static constexpr int kRows = kMostSumsOfTile;
+  // Values of k whose factors are all loaded before any is used, and so share one trip to L2.
+  static constexpr int kInFlight = 24 / sizeof(R);
 
+ public:
   struct Sizes {
     int rows, columns, depth;
 
-    AALSTM_INLINE int lanes() const { return depth > 64 ? kWarpSize : 1; }
-    AALSTM_INLINE int across() const { return (columns + kSide - 1) / kSide; }
-    AALSTM_INLINE int tiles() const { return (rows + kSide - 1) / kSide * across(); }
-    AALSTM_INLINE int blocks() const { return (tiles() * lanes() + kJobThreads - 1) / kJobThreads; }
+    AALSTM_INLINE Tiling tiling() const {
+      return {(rows + kRows - 1) / kRows * columns, depth, 2 * kInFlight};
+    }
+    AALSTM_INLINE int blocks() const { return static_cast<int>(tiling().blocks()); }
   };
 
-  AALSTM_DEVICE TileSums(const Sizes& sizes, unsigned block)
-      : sizes_(sizes), tile_((block * kJobThreads + threadIdx.x) / sizes.lanes()) {}
-
-  AALSTM_DEVICE bool exists() const { return tile_ < sizes_.tiles(); }
+  // `terms_are_adjacent` says whether the right factor is contiguous in k, or in its columns.
+  AALSTM_DEVICE TileSums(const Sizes& sizes, unsigned block, bool terms_are_adjacent)
+      : sizes_(sizes),
+        parts_(sizes.tiling().parts),
+        own_(sizes.tiling(), block, terms_are_adjacent) {}
 
   // `left(row, k)` and `right(k, column)` are the factors' elements.
   template <class Left, class Right>
   AALSTM_DEVICE void add_product(Left left, Right right) {
-    AALSTM_UNROLL_4
-    for (int k = threadIdx.x % sizes_.lanes(); k < sizes_.depth; k += sizes_.lanes()) {
-      R a[kSide], b[kSide];
+    const int first_row = row(own_.tile, 0), own_column = column(own_.tile);
+    AALSTM_DO_NOT_UNROLL
+    for (int first = own_.part; first < sizes_.depth; first += kInFlight * parts_) {
+      R a[kInFlight][kRows], b[kInFlight];
       AALSTM_UNROLL
-      for (int i = 0; i < kSide; ++i) {  // clamped, not skipped, so that the loads overlap
-        a[i] = left(min(row(i), sizes_.rows - 1), k);
-        b[i] = right(k, min(column(i), sizes_.columns - 1));
+      for (int j = 0; j < kInFlight; ++j) {
+        const int k = min(first + j * parts_, sizes_.depth - 1);  // clamped: a branch would wait
+        b[j] = right(k, own_column);
+        AALSTM_UNROLL
+        for (int i = 0; i < kRows; ++i) a[j][i] = left(min(first_row + i, sizes_.rows - 1), k);
       }
       AALSTM_UNROLL
-      for (int i = 0; i < kSide * kSide; ++i) sums_[i] += a[i / kSide] * b[i % kSide];
+      for (int j = 0; j < kInFlight; ++j) {
+        const bool counts = first + j * parts_ < sizes_.depth;
+        AALSTM_UNROLL
+        for (int i = 0; i < kRows; ++i) {
+          const R sum = sums_[i] + a[j][i] * b[j];
+          sums_[i] = counts ? sum : sums_[i];
+        }
+      }
     }
   }
 
-  // Calls `store(row, column, sum)` once for each element of the tile.
+  // The whole block calls this. One thread calls `store(row, column, sum)` for each element.
   template <class Store>
-  AALSTM_DEVICE void finish(Store store) {
-    const auto store_element = [&](int i, R sum) {
-      if (row(i / kSide) < sizes_.rows && column(i % kSide) < sizes_.columns)
-        store(row(i / kSide), column(i % kSide), sum);
-    };
-    if (sizes_.lanes() == 1) {
-      AALSTM_UNROLL
-      for (int i = 0; i < kSide * kSide; ++i) store_element(i, sums_[i]);
-      return;
-    }
-    const R half = transposed_sum(sums_), sum = half + __shfl_xor_sync(~0u, half, 16);
-    if (const int lane = threadIdx.x % kWarpSize; lane < 16) store_element(lane, sum);
+  AALSTM_DEVICE void finish(Store store) const {
+    own_.finish(sums_, [&](Index tile, int i, R sum) {
+      if (row(tile, i) < sizes_.rows) store(row(tile, i), column(tile), sum);
+    });
   }
 
  private:
-  // Neighbouring tiles have neighbouring columns, so that lone threads read and write together.
-  AALSTM_DEVICE int row(int i) const { return tile_ / sizes_.across() * kSide + i; }
-  AALSTM_DEVICE int column(int i) const { return tile_ % sizes_.across() + i * sizes_.across(); }
+  AALSTM_DEVICE int row(Index tile, int i) const { return int(tile) / sizes_.columns * kRows + i; }
+  AALSTM_DEVICE int column(Index tile) const { return int(tile) % sizes_.columns; }
 
   const Sizes sizes_;
-  const int tile_;
-  R sums_[kSide * kSide] = {};
+  const int parts_;
+  const BlockSums own_;
+  R sums_[kRows] = {};
 };
 
 // What the three jobs read. A job that is left zero has no blocks.
@@ -121,8 +125,7 @@ struct ProjectAspect : AspectFactors<P> {
 
   AALSTM_DEVICE void run(const Batch&, unsigned block) const {
     const int direction = block / sizes().blocks();
-    Sums sums(sizes(), block % sizes().blocks());
-    if (!sums.exists()) return;
+    Sums sums(sizes(), block % sizes().blocks(), true);
     this->with_elements(this->aspect, [&](auto aspect) {
       this->with_elements(this->weight_aa[direction], [&](auto weight) {
         sums.add_product(aspect, [&](int k, int row) { return weight(row, k); });
@@ -160,8 +163,8 @@ struct AspectGradients : AspectFactors<P> {
  private:
   static AALSTM_DEVICE Real<P> at(const Matrix<void>& sums, int direction, int sequence,
                                   int column) {
-    return static_cast<const Real<P>*>(
-        sums.data)[direction * sums.stride + sequence * sums.pitch + column];
+    const auto* const own = static_cast<const Real<P>*>(sums.data) + direction * sums.stride;
+    return own[sequence * static_cast<int>(sums.pitch) + column];  // a small pass fits an int
   }
 
   AALSTM_DEVICE Real<P> dz(int direction, int sequence, int row) const {
@@ -169,8 +172,7 @@ struct AspectGradients : AspectFactors<P> {
   }
 
   AALSTM_DEVICE void sum_for_aspect(unsigned block) const {
-    Sums sums(of_aspect(), block);
-    if (!sums.exists()) return;
+    Sums sums(of_aspect(), block, false);
     for (int d = 0; d < this->directions; ++d) {
       this->with_elements(this->weight_aa[d], [&](auto weight) {
         sums.add_product([&](int sequence, int row) { return dz(d, sequence, row); }, weight);
@@ -183,8 +185,8 @@ struct AspectGradients : AspectFactors<P> {
   }
 
   AALSTM_DEVICE void sum_for_weight(int direction, unsigned block) const {
-    Sums sums(of_weight(), block);
-    if (!sums.exists() || !grad_weight_aa[direction].data) return;
+    if (!grad_weight_aa[direction].data) return;
+    Sums sums(of_weight(), block, false);
     this->with_elements(this->aspect, [&](auto aspect) {
       sums.add_product([&](int row, int sequence) { return dz(direction, sequence, row); }, aspect);
     });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch.cuh"
+#include "block_sums.cuh"
 
 namespace aalstm::cuda {
 
@@ -11,41 +12,56 @@ struct FinalSums {
   Matrix<void> dz_sums, d_aspect;  // as in BackwardArguments
   InputsOf<Array<void>> gradients;
 
-  // A thread for each gate's unit in each direction, then one for each element of the aspect.
+  // The first blocks sum each gate's units over the batch. The rest have a thread for each element
+  // of the aspect.
   AALSTM_INLINE Index gate_rows() const { return gate_count(shape.has_aspect) * shape.hidden; }
-  AALSTM_INLINE Index bias_threads() const { return shape.directions * gate_rows(); }
+  AALSTM_INLINE Tiling of_biases() const {
+    return {shape.directions * gate_rows(), shape.batch, kInFlight};
+  }
   AALSTM_INLINE Index aspect_threads() const {
     return gradients.aspect.data ? shape.batch * shape.hidden : 0;
   }
   AALSTM_INLINE Index blocks() const {
-    return ceil_div(bias_threads() + aspect_threads(), kJobThreads);
+    return of_biases().blocks() + ceil_div(aspect_threads(), kJobThreads);
   }
 
   AALSTM_DEVICE void run(const Batch&, unsigned block) const {
-    const Index thread = Index{block} * kJobThreads + threadIdx.x;
-    if (thread < bias_threads()) {
-      const int direction = thread >= gate_rows();
-      const Index row = thread - direction * gate_rows(), lstm_rows = kLstmGates * shape.hidden;
-      const Real<P> total =
-          sum(dz_sums, direction * dz_sums.stride + row, shape.batch, dz_sums.pitch);
+    const Tiling tiling = of_biases();
+    if (block < tiling.blocks()) return sum_for_biases(tiling, block);
+    const Index at = (block - tiling.blocks()) * kJobThreads + threadIdx.x;
+    if (at >= aspect_threads()) return;
+    const Real<P>* const first = static_cast<const Real<P>*>(d_aspect.data) +
+                                 at / shape.hidden * d_aspect.pitch + at % shape.hidden;
+    write<P>(gradients.aspect, at, shape.directions > 1 ? *first + first[d_aspect.stride] : *first);
+  }
+
+ private:
+  static constexpr int kInFlight = 16;  // loads that share one trip to L2
+
+  AALSTM_DEVICE void sum_for_biases(const Tiling& tiling, unsigned block) const {
+    const BlockSums own(tiling, block, false);
+    const Real<P>* const column = static_cast<const Real<P>*>(dz_sums.data) + own.tile +
+                                  (own.tile < gate_rows() ? 0 : dz_sums.stride - gate_rows());
+    Real<P> sum[1] = {};
+    AALSTM_DO_NOT_UNROLL
+    for (Index first = own.part; first < shape.batch; first += kInFlight * tiling.parts) {
+      Real<P> terms[kInFlight] = {};
+      AALSTM_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        if (const Index sequence = first + i * tiling.parts; sequence < shape.batch)
+          terms[i] = column[sequence * dz_sums.pitch];
+      }
+      AALSTM_UNROLL
+      for (const Real<P> term : terms) sum[0] += term;
+    }
+    own.finish(sum, [&](Index tile, int, Real<P> total) {
+      const int direction = tile >= gate_rows();
+      const Index row = tile - direction * gate_rows(), lstm_rows = kLstmGates * shape.hidden;
       const WeightsOf<Array<void>>& biases = gradients.weights[direction];
       if (row >= lstm_rows) return write<P>(biases.bias_a, row - lstm_rows, total);
       write<P>(biases.bias_ih, row, total);
       write<P>(biases.bias_hh, row, total);
-    } else if (const Index at = thread - bias_threads(); at < aspect_threads()) {
-      const Index first = at / shape.hidden * d_aspect.pitch + at % shape.hidden;
-      write<P>(gradients.aspect, at, sum(d_aspect, first, shape.directions, d_aspect.stride));
-    }
-  }
-
- private:
-  static AALSTM_DEVICE Real<P> sum(const Matrix<void>& array, Index first, Index count,
-                                   Index stride) {
-    Real<P> total = 0;
-    AALSTM_UNROLL_16
-    for (Index i = 0; i < count; ++i)
-      total += static_cast<const Real<P>*>(array.data)[first + i * stride];
-    return total;
+    });
   }
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "../platform/launch.cuh"
+#include "block_sums.cuh"
 #include "staging.cuh"
 
 namespace aalstm::cuda {
@@ -28,7 +29,7 @@ struct JobList<Job> : Job {
 };
 
 template <class List>
-__global__ void __launch_bounds__(kJobThreads, 2)
+__global__ void __launch_bounds__(kJobThreads, 3)
     run_jobs(const __grid_constant__ Batch batch, const __grid_constant__ List jobs) {
   jobs.run(batch, blockIdx.x);
 }
@@ -38,7 +39,8 @@ template <class... Jobs>
 void queue_jobs(const Batch& batch, const Context& context, const Jobs&... jobs) {
   using List = JobList<Jobs...>;
   if (const Index blocks = (jobs.blocks() + ...)) {
-    launch(run_jobs<List>, {blocks, kJobThreads}, context.stream, batch, List(jobs...));
+    launch(run_jobs<List>, {blocks, kJobThreads, kJobShared.end()}, context.stream, batch,
+           List(jobs...));
   }
 }
 

@@ -35,7 +35,8 @@ struct TokenSides {
 
 constexpr Strides kNoStrides{0, 0, 1, false};
 
-// A warp writes each row. The target may be the larger, and gets zeros there.
+// A warp writes each row, or a few of its lanes a short one. The target may be the larger, and gets
+// zeros there.
 template <Precision P>
 struct RowJob {
   // What a lane moves at once: as many bytes as every row allows, or one element to convert.
@@ -49,11 +50,16 @@ struct RowJob {
   Rows which;
   Word word;
   bool is_packed, is_compact, is_reverse;
+  char lane_bits;  // a row has 2^lane_bits lanes
 
-  AALSTM_INLINE Index blocks() const { return ceil_div(target_rows, kJobThreads / kWarpSize); }
+  static constexpr int kInFlight = 4;  // a lane's loads that share one trip to memory
+
+  AALSTM_INLINE Index blocks() const {
+    return ((Index{target_rows} << lane_bits) + kJobThreads - 1) / kJobThreads;
+  }
 
   AALSTM_DEVICE void run(const Batch& batch, unsigned block) const {
-    const unsigned row = block * (kJobThreads / kWarpSize) + threadIdx.x / kWarpSize;
+    const unsigned row = block * (kJobThreads >> lane_bits) + (threadIdx.x >> lane_bits);
     if (row >= target_rows) return;
     Index source = row < rows ? row * from_pitch : kZeros, target = row * to_pitch;
     if (which != Rows::kAll && !locate(batch, row, source, target)) return;
@@ -108,21 +114,20 @@ struct RowJob {
 
   template <class To, class From>
   AALSTM_DEVICE void copy(char* target, const char* source) const {
-    constexpr int kInFlight = 4;  // loads that share one trip to memory
-    const unsigned sourced = source ? words : 0;
+    const unsigned sourced = source ? words : 0, lanes = 1u << lane_bits;
     AALSTM_DO_NOT_UNROLL
-    for (unsigned first = threadIdx.x % kWarpSize; first < target_words;
-         first += kInFlight * kWarpSize) {
+    for (unsigned first = threadIdx.x & (lanes - 1); first < target_words;
+         first += kInFlight * lanes) {
       From values[kInFlight] = {};
       AALSTM_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        if (const unsigned at = first + i * kWarpSize; at < sourced) {
+        if (const unsigned at = first + i * lanes; at < sourced) {
           values[i] = *reinterpret_cast<const From*>(source + at * from_word_pitch);
         }
       }
       AALSTM_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        if (const unsigned at = first + i * kWarpSize; at < target_words) {
+        if (const unsigned at = first + i * lanes; at < target_words) {
           *reinterpret_cast<To*>(target + at * to_word_pitch) = static_cast<To>(values[i]);
         }
       }
@@ -174,6 +179,9 @@ class RowJobs {
     job.target_rows = static_cast<unsigned>(target.rows);
     job.words = static_cast<unsigned>(extent.columns / per_word);
     job.target_words = static_cast<unsigned>(target.columns / per_word);
+    job.lane_bits = 2;
+    while (job.lane_bits < 5 && (unsigned{Job::kInFlight} << job.lane_bits) < job.target_words)
+      ++job.lane_bits;
     job.sequences = static_cast<unsigned>(sides.sequences);
     job.which = which, job.is_packed = strides.is_packed;
     job.is_compact = sides.is_compact, job.is_reverse = sides.is_reverse;
