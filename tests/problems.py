@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from aalstm_cuda import AALSTM
-from aalstm_cuda.backends.selfcheck import relative_error
+from aalstm_cuda.backends.selfcheck import _largest_error, relative_error
 
 # Relative error in the 2-norm of each tensor. The 16-bit bounds are four roundings.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
@@ -139,6 +139,10 @@ class Problem:
         }
 
     def errors(self, target, dtype):
+        return {name: relative_error(*pair) for name, pair in self._results(target, dtype).items()}
+
+    def _results(self, target, dtype):
+        """What was found and what was expected, by name."""
         layer, tensors = self.make(dtype)
         found = self.solve(on_target(layer, target, dtype), tensors)
         for name, value in found.items():
@@ -150,12 +154,18 @@ class Problem:
             assert value.dtype == (torch.float32 if is_wide else dtype), name
         draws = self.training and any(getattr(self, name) for name in REGULARISERS)
         expected = self.solve(layer.to(target.device) if draws else layer, tensors)
-        return {name: relative_error(found[name], expected[name]) for name in expected}
+        return {name: (found[name], expected[name]) for name in expected}
 
     def check(self, target, dtype, tolerance=None):
         limit = tolerance or target.tolerance(dtype)
         wrong = {name: e for name, e in self.errors(target, dtype).items() if e > limit}
         assert not wrong, f"{self}: relative errors above {limit}: {wrong}"
+
+    def check_tiny_tensors_together(self, target, dtype):
+        """A gradient of one element may cancel, and its relative error is then a matter of luck."""
+        pairs = self._results(target, dtype).values()
+        error = _largest_error([tuple(t.detach().cpu().double() for t in pair) for pair in pairs])
+        assert error <= target.tolerance(dtype), self
 
     def check_threads(self, target, dtype, threads):
         """That many threads give the bits that one thread gives."""

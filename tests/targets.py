@@ -1,6 +1,7 @@
 """Every way of running a backend that the shared suite covers."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -35,6 +36,11 @@ class Target:
     def tolerance(self, dtype=None):
         # TF32 has float16's precision.
         return TOLERANCE[torch.float16 if self.precision == "tf32" else dtype or self.dtype]
+
+    def most_hidden(self, has_aspect=True):
+        if self.algorithm != "one_block":
+            return math.inf
+        return (64 if self.precision == "tf32" else 96) + (0 if has_aspect else 32)
 
     def layer(self, *sizes, dtype=None, **options):
         dtype = dtype or self.dtype
@@ -108,7 +114,7 @@ TENSOR_CORES = ("tf32", "fp16", "bf16")
 _ALGORITHMS = [
     ("persistent", None),
     ("per_step", None),
-    *itertools.product(("registers", "wide"), TENSOR_CORES),
+    *itertools.product(("one_block", "registers", "wide"), TENSOR_CORES),
 ]
 EMULATED = [_emulated(*each) for each in _ALGORITHMS]
 INTERPRETED = [_interpreted("whole", True), _interpreted("per_step", False)]

@@ -27,11 +27,16 @@ def test_random_problems_agree_with_the_reference(kernel, dtype):
     if dtype == torch.float32 and kernel.simulated and kernel.backend == "triton":
         pytest.skip("the interpreter is slow, and has had the same problems in float64")
     is_slow = kernel.simulated or kernel.backend == "triton"  # which compiles for each H
+    # A folded projection may nearly double H.
+    largest = 20 if kernel.simulated else int(min(70, kernel.most_hidden() / 2))
 
     @settings(max_examples=6 if is_slow else settings().max_examples)
-    @given(problems(20 if kernel.simulated else 70, KERNELS[kernel.backend].takes_projections))
+    @given(problems(largest, KERNELS[kernel.backend].takes_projections))
     def check(problem):
-        problem.check(kernel, dtype)
+        if kernel.precision:
+            problem.check_tiny_tensors_together(kernel, dtype)
+        else:
+            problem.check(kernel, dtype)
 
     check()
 
@@ -48,6 +53,13 @@ def test_every_layout_agrees_with_the_reference(register_kernel, monkeypatch):
     problem = Problem(6, 35, 3, 35, tuple(b % 7 for b in range(35)), bidirectional=True)
     problem.check(register_kernel, register_kernel.dtype)
     algorithm = register_kernel.algorithm
+    if algorithm == "one_block":  # whose layout follows from H
+        for aspect in (True, False):
+            for hidden in range(31, register_kernel.most_hidden(aspect), 32):
+                Problem(3, 5, 3, hidden, (3, 0, 2, 3, 1), aspect=aspect).check(
+                    register_kernel, register_kernel.dtype
+                )
+        return
     for layout in cuda.layouts_of(algorithm, register_kernel.dtype):
         pins = {"layout": layout, "copies": 3, "most_teams": 3, "most_slots": 2}
         pinned = cuda.CudaKernel(algorithm, checks=False, **pins)
@@ -62,7 +74,10 @@ def test_the_papers_shape_agrees_with_the_reference(kernel, dtype):
         pytest.skip("the interpreter takes ten seconds for each dtype at this size")
     steps = 2 if kernel.simulated else 50  # 50 steps are more than one of the CPU's chunks
     lengths = tuple(steps - index * 7 % steps for index in range(16))
-    Problem(steps, 16, 300, 300, lengths, bidirectional=not kernel.simulated).check(kernel, dtype)
+    hidden = min(300, kernel.most_hidden())
+    Problem(steps, 16, 300, hidden, lengths, bidirectional=not kernel.simulated).check(
+        kernel, dtype
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from .targets import TENSOR_CORES, Target, set_precision
 
 CUDA = Target("emulated", "cuda")
 H100 = CARDS["H100"]
+COOPERATIVE = ("wide", "registers", "persistent")
 
 
 def ragged(steps, batch, width, hidden, **options):
@@ -89,7 +90,7 @@ def test_every_layout_filled_to_its_last_chunk(monkeypatch, index, precision):
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
 @pytest.mark.parametrize("where", ["aspect", "h0", "c0", "dy"])
 @pytest.mark.parametrize("cells", [False, True], ids=["plain", "extended"])
-@pytest.mark.parametrize("algorithm", ["registers", "wide"])
+@pytest.mark.parametrize("algorithm", ["one_block", "registers", "wide"])
 def test_a_bad_number_neither_hangs_nor_leaves_its_sequence(
     monkeypatch, algorithm, cells, where, value, unit, precision
 ):
@@ -107,7 +108,7 @@ def test_a_bad_number_neither_hangs_nor_leaves_its_sequence(
 
 
 @pytest.mark.parametrize("precision", TENSOR_CORES)
-@pytest.mark.parametrize("algorithm", ["registers", "wide"])
+@pytest.mark.parametrize("algorithm", ["one_block", "registers", "wide"])
 def test_an_initial_state_too_large_for_the_exchange(monkeypatch, algorithm, precision):
     emulator.install(monkeypatch, algorithm)
     problem, dtype = ragged(3, 5, 4, 19, bidirectional=True), DTYPES[precision]
@@ -229,7 +230,8 @@ def test_bf16_is_refused_on_sm_75():
         Problem().check(CUDA, torch.bfloat16)
 
 
-def test_a_refused_cooperative_launch_goes_to_the_next_algorithm():
+def test_a_refused_cooperative_launch_goes_to_the_next_algorithm(monkeypatch):
+    emulator.install(monkeypatch, *COOPERATIVE, "per_step")
     emulator.configure(H100, share=("refusing", 2))
     AWKWARD.check(CUDA, torch.float16)
     assert (emulator.log().cooperative, emulator.log().refused) == (0, 4)
@@ -239,7 +241,10 @@ def test_a_refused_cooperative_launch_goes_to_the_next_algorithm():
 @pytest.mark.parametrize(
     ("dtype", "algorithm"), [(torch.float16, "wide"), (torch.float32, "persistent")]
 )
-def test_a_share_of_the_card_that_refuses_nothing_is_planned_for(kind, dtype, algorithm):
+def test_a_share_of_the_card_that_refuses_nothing_is_planned_for(
+    monkeypatch, kind, dtype, algorithm
+):
+    emulator.install(monkeypatch, *COOPERATIVE, "per_step")
     for capturing in (False, True):
         emulator.configure(H100, share=(kind, 6), capturing=capturing)
         dataclasses.replace(AWKWARD, batch=27, lengths=None).check(CUDA, dtype)

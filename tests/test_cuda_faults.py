@@ -24,6 +24,19 @@ def barrier(file, comment):
 # By name: the algorithm, what must be reported, and edits (file, old text, new text). One build
 # holds them all, and PLANTED is true only in those of the fault that the environment names.
 FAULTS = {
+    "no barrier in one block": ("one_block", WRONG, [("one_block/block.cuh", "__syncthreads();", "if (!PLANTED) __syncthreads();")]),
+    "a single buffer in one block": ("one_block", WRONG, [
+        ("one_block/block.cuh", "buffer_ ^= kBufferPairs", "buffer_ ^= kBufferPairs * !PLANTED"),
+        ("one_block/block.cuh", "(buffer_ ^ kBufferPairs)", "(buffer_ ^ kBufferPairs * !PLANTED)"),
+    ]),
+    "a unit past H that publishes nothing": ("one_block", WRONG, [("one_block/block.cuh", "own_[buffer_", "if (place.real || !PLANTED) own_[buffer_")]),
+    "a dz that overruns": ("one_block", "shared memory was overrun", [
+        ("one_block/block.cuh", "+ vector * kThreads]", "+ vector * (kThreads + PLANTED)]"),
+    ]),
+    "a warp that leaves early": ("one_block", "did not all reach the same barrier", [
+        ("one_block/forward.cuh", "step < block.steps;", "step < block.steps - (PLANTED && threadIdx.x >= 32);"),
+    ]),
+    "no barrier after a job's partial sums": ("one_block", WRONG, [("products/block_sums.cuh", "__syncthreads();", "if (!PLANTED) __syncthreads();")]),
     "a single buffer": ("registers", WRONG, [
         ("registers/exchange.cuh", "outbox_ + 4 * to_other_", "outbox_ + 4 * to_other_ * !PLANTED"),
         ("registers/exchange.cuh", "inbox_ + to_other_", "inbox_ + to_other_ * !PLANTED"),
@@ -140,6 +153,7 @@ def test_address_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
     for algorithm in ALGORITHMS:
         for sizes in [(1, 1, 1, 132), (2, 17, 17, 4), (2, 5, 35, 12), (2, 5, 21, 32)]:
             assert_clean(run(algorithm, *sizes))
+    assert_clean(run("one_block", 2, 5, 63, 1))
     for layout in range(LAYOUT_COUNT):
         assert_clean(run("registers", 6, 9, 19, 3, layout, 1 + 3 * layout))
     for layout in range(LAYOUT_COUNT):
@@ -150,9 +164,11 @@ def test_address_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
 def test_thread_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
     run = build(tmp_path, ["fp32", "tf32", "fp16"], "thread")
     assert_clean(run("persistent", 3, 5, 17, 4))
+    assert_clean(run("one_block", 3, 3, 17, 1))
     assert_clean(run("registers", 5, 9, 17, 2))
     assert_clean(run("wide", 3, 17, 9, 1, -1, 2))
     for fault in (
+        "no barrier in one block",
         "no barrier after h",
         "no barrier after the cells",
         "no barrier after dz",
@@ -166,6 +182,7 @@ def test_ubsan_is_clean_and_every_planted_fault_is_caught(tmp_path):
     assert_clean(run("per_step", 2, 5, 21, 32))
     # Every warp has a part of h; and slices of 8 units, which leave half a tile of gates over.
     sizes = {
+        "one_block": (6, 9, 70, 1),
         "registers": (6, 18, 100, 32),
         "persistent": (4, 18, 35, 24),
         "wide": (6, 18, 70, 3, 0, 3),

@@ -69,10 +69,12 @@ def test_float16_on_sm_75(monkeypatch, algorithm):
             check(ragged(4, 20, 5, 35, **options), CARDS["T4"], "fp16", ["shuffled"])
 
 
-def plan(card, batch, hidden, precision):
+def plan(card, batch, hidden, precision, ragged=True):
     emulator.native.skip_unless_linux_x86()
     emulator.configure(card)
-    forward, backward = (emulator.plan(batch, hidden, 1, True, precision, each) for each in (0, 1))
+    forward, backward = (
+        emulator.plan(batch, hidden, 1, True, precision, each, ragged=ragged) for each in (0, 1)
+    )
     assert forward._replace(shared_bytes=0) == backward._replace(shared_bytes=0)
     return forward
 
@@ -84,7 +86,7 @@ def plan(card, batch, hidden, precision):
         (64, 300, "tf32", 1),
         (256, 300, "fp16", 3),
         (256, 300, "tf32", 3),
-        (1024, 64, "fp16", 2),
+        (1024, 128, "fp16", 4),
     ],
 )
 def test_on_an_h100_a_large_batch_takes_one_turn(batch, hidden, precision, slots):
@@ -99,6 +101,18 @@ def test_smaller_cards_are_kept_busy(card, turns):
         found = plan(CARDS[card], batch, 300, "fp16")
         assert (found.algorithm, found.turns) == ("wide", expected)
         assert found.blocks >= 0.7 * CARDS[card].multiprocessors
+
+
+def test_a_dense_batch_takes_no_more_teams_than_shorten_its_steps():
+    dense, ragged = (plan(H100, 256, 300, "fp16", each) for each in (False, True))
+    assert (dense.turns, dense.slots) == (ragged.turns, ragged.slots) == (1, 3)
+    assert (dense.blocks, ragged.blocks) == (110, 130)
+
+
+@pytest.mark.parametrize(("batch", "teams"), [(25, 3), (56, 3), (73, 4)])
+def test_a_dense_batch_on_those_teams(monkeypatch, batch, teams):
+    emulator.install(monkeypatch, "wide", layout=0, most_teams=teams, most_slots=2)
+    check(Problem(3, batch, 2, 9, bidirectional=batch > 25), H100, "fp16", ["shuffled"])
 
 
 def backward_log(lengths, hidden, inputs=8):

@@ -38,6 +38,7 @@ FAULTS = {
         ("registers/forward.cuh", "load_h0(place", "if (group < plan_.teams || !PLANTED) load_h0(place"),
     ]),
     "extras": (H100, {"zoneout": 0.3}, when("Extended", "registers/forward.cuh", "cell.operand()")),
+    "one block": (H100, {"hidden": 40}, when("Units == 64", "one_block/backward.cuh", "cell.earlier_dh(from_gates)")),
     "a later slot": (H100._replace(multiprocessors=40), LARGE, when("move.slot > 0", "wide/forward.cuh", "cell.operand()")),
     "a wide turn": (H100._replace(multiprocessors=24, shared_bytes=64 * 1024), LARGE, when("index >= plan_.teams", "wide/backward.cuh", "cell.earlier_dh(from_gates)")),
 }  # fmt: skip
@@ -63,6 +64,8 @@ def test_each_is_caught_by_the_first_call_that_would_run_it(tmp_path, monkeypatc
 
         # The wide kernels would take the turns instead, and the persistent ones are slow to emulate.
         allowed = ["wide", "registers", "per_step"][fault == "turns" :]
+        if fault == "one block":
+            allowed.insert(0, "one_block")
         unchecked = emulator.install(monkeypatch, *allowed)  # and so wrong, without a word
         emulator.configure(card)
         assert max(problem.errors(CUDA, torch.float16).values()) > CUDA.tolerance(torch.float16), (
@@ -72,7 +75,9 @@ def test_each_is_caught_by_the_first_call_that_would_run_it(tmp_path, monkeypatc
         kernel = emulator.install(monkeypatch, *allowed, checked=False)
         emulator.configure(card)
         SOUND.check(CUDA, torch.float16)
-        assert kernel.algorithms_run() == {"registers"}, fault
+        assert kernel.algorithms_run() == {"one_block" if fault == "one block" else "registers"}, (
+            fault
+        )
         with pytest.warns(RuntimeWarning, match="will be slower.* differs from the reference"):  # noqa: PT031
             if fault in FAULTS:
                 problem.check(CUDA, torch.float16)

@@ -21,7 +21,7 @@ _ADVICE = (
 _cuda, _import_error = _native.load("_cuda", _ADVICE)
 
 # In the order in which a pass tries them. The last takes any call.
-ALGORITHMS = ("wide", "registers", "persistent", "per_step")
+ALGORITHMS = ("one_block", "wide", "registers", "persistent", "per_step")
 _PIN_VARIABLE = "AALSTM_CUDA_ALGORITHM"
 
 
@@ -172,18 +172,17 @@ class CudaKernel(GpuKernel):
     ) -> list[Any]:
         if _import_error:  # an exported program names its backend, and nothing has asked
             raise RuntimeError(f"backend='cuda' cannot run: {_import_error}")
-        x, needs_check = flat[0], self.checks
+        x = flat[0]
         device, _, tf32 = mode = mode_of(x.device, x.dtype if form is None else form.dtype)
         if (ledger := self._ledgers.get(mode)) is None:
             ledger = self._ledgers[mode] = _cuda.Ledger(self.algorithms, *self._pins)
         while True:
-            arguments = _torch(), ledger, tf32, needs_check, flat, lengths, extras, form, *rest
+            arguments = _torch(), ledger, tf32, self.checks, flat, lengths, extras, form, *rest
             results: list[Any] = _on(device, getattr(_cuda, name), *arguments)
             if type(results) is not _cuda.Variant:
                 return results
             # Nothing was queued, because the plan that the call would take has no verdict yet.
-            if needs_check := self._may_check(device):
-                ledger.record(results, self._passes(mode, results))
+            ledger.record(results, self._passes(mode, results))
 
     def _passes(self, mode: Mode, variant: Any) -> bool:
         """Raises if the last algorithm does not, since nothing stands behind it."""

@@ -10,7 +10,8 @@ namespace aalstm::cuda {
 
 namespace {
 
-const char* const kAlgorithmNames[kAlgorithms] = {"wide", "registers", "persistent", "per_step"};
+const char* const kAlgorithmNames[kAlgorithms] = {"one_block", "wide", "registers", "persistent",
+                                                  "per_step"};
 
 Precision precision_of(dlpack::DataType dtype, bool allow_tf32, int architecture) {
   if (dtype == kFloat32)

@@ -4,6 +4,7 @@
 // are made.
 #pragma once
 
+#include "one_block/recurrence.cuh"
 #include "per_step/recurrence.cuh"
 #include "persistent/recurrence.cuh"
 #include "plan.h"
@@ -40,12 +41,14 @@ bool queue_pass(const PassRequest& request, const ProductsPlan& products_plan, c
 
   // Every algorithm shares one kernel of jobs, and leaves empty those that it does not need.
   constexpr bool kIsWide = std::is_same_v<OwnPlan, WidePlan>;
-  PackWeights<P> packing{};
+  PackForRegisters<P> packing{};
+  PackWeights<P, OneBlockOrder<P>> one_block_packing{};
   RankSequences ranking{};
   if constexpr (kIsWide || std::is_same_v<OwnPlan, RegisterPlan>) packing = recurrence.packing;
+  if constexpr (std::is_same_v<OwnPlan, OneBlockPlan>) one_block_packing = recurrence.packing;
   if constexpr (kIsWide) ranking = recurrence.ranking;
   staging.upload_table(context.stream);
-  products.before_recurrence(context, ranking, packing);
+  products.before_recurrence(context, ranking, packing, one_block_packing);
   if (request.shape.batch > 0 &&
       !queue_recurrence(recurrence, products.arguments, request.is_extended(), context)) {
     return false;
@@ -59,6 +62,9 @@ bool run_pass(const PassRequest& request, const Plan& plan, const Context& conte
   constexpr Pass kPass = PassRequest::kPass;
   const ProductsPlan& products = plan.products;
   if constexpr (uses_tensor_cores(P)) {
+    if (const auto* own = std::get_if<OneBlockPlan>(&plan.recurrence))
+      return queue_pass<P, Products, OneBlockRecurrence<P, kPass>>(request, products, *own,
+                                                                   context);
     if (const auto* own = std::get_if<WidePlan>(&plan.recurrence))
       return queue_pass<P, Products, WideRecurrence<P, kPass>>(request, products, *own, context);
     if (const auto* own = std::get_if<RegisterPlan>(&plan.recurrence))

@@ -37,6 +37,8 @@ struct Lengths {
   const int* table;
   Index table_size;
   const Index* ranks;  // (B) on the device, and clamped; null if the batch is in that order
+
+  bool is_ragged() const { return table || on_device; }
 };
 
 struct Request {

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "cost.h"
+#include "one_block/plan.h"
 #include "pass.h"
 #include "per_step/plan.h"
 #include "persistent/plan.h"
@@ -15,15 +16,16 @@ namespace aalstm::cuda {
 
 // How the sequential part runs, in the order in which a pass tries them.
 enum class Algorithm {
+  kOneBlock,    // one launch; a block has all the weights in registers, and waits for no other
   kWide,        // as the next, for large batches: wider blocks, and several groups in flight
   kRegisters,   // one launch; weights in registers, and tagged words between blocks
   kPersistent,  // one launch; weights in shared memory, and a grid barrier
   kPerStep      // a cuBLAS product and a launch for each step
 };
-constexpr int kAlgorithms = 4;
+constexpr int kAlgorithms = 5;
 
 struct Plan {
-  std::variant<WidePlan, RegisterPlan, PersistentPlan, PerStepPlan>
+  std::variant<OneBlockPlan, WidePlan, RegisterPlan, PersistentPlan, PerStepPlan>
       recurrence;  // in Algorithm's order
   ProductsPlan products;
 
@@ -44,6 +46,7 @@ struct Choice {
 
 inline bool can_run(Algorithm algorithm, bool on_tensor_cores, const Device& device) {
   if (algorithm == Algorithm::kPerStep) return true;
+  if (algorithm == Algorithm::kOneBlock) return on_tensor_cores;
   return device.cooperative && (algorithm == Algorithm::kPersistent || on_tensor_cores);
 }
 
@@ -70,6 +73,12 @@ inline std::optional<Plan> make_plan(Algorithm algorithm, const Request& request
   if (!choice.allows(algorithm) || !can_run(algorithm, uses_tensor_cores(precision), device))
     return {};
   if (algorithm == Algorithm::kPerStep) return Plan{PerStepPlan{}, products};
+
+  if (algorithm == Algorithm::kOneBlock) {
+    const auto plan = one_block_plan(shape, precision);
+    if (!plan) return {};
+    return Plan{*plan, products};
+  }
 
   if (algorithm == Algorithm::kPersistent) {
     auto plan = choose_persistent_plan(shape, precision, pass, device, choice.layout);
@@ -98,7 +107,8 @@ inline std::optional<Plan> make_plan(Algorithm algorithm, const Request& request
   }
   const auto wide_cost = [&](const WidePlan& plan) { return cost(plan, precision); };
   const auto make_wide = [&](int layout) {
-    return wide_plan(shape, precision, device, layout, choice.most_teams, choice.most_slots);
+    return wide_plan(shape, request.lengths.is_ragged(), precision, device, layout,
+                     choice.most_teams, choice.most_slots);
   };
   const auto wide = cheapest(kWideLayoutCount, choice, make_wide, wide_cost);
   if (!wide || kClearWin * wide_cost(*wide) > to_beat) return {};

@@ -109,9 +109,11 @@ def log():
     return _read(_load()[1].read_log, Log)
 
 
-def plan(batch, hidden, directions, has_aspect, precision, backward, fastest="wide"):
+def plan(
+    batch, hidden, directions, has_aspect, precision, backward, fastest="one_block", ragged=False
+):
     """What a pass would try first, of `fastest` and the algorithms after it."""
     shape = (batch, hidden, directions, has_aspect)
-    mode = (PRECISIONS.index(precision), backward, cuda.ALGORITHMS.index(fastest))
+    mode = (PRECISIONS.index(precision), backward, cuda.ALGORITHMS.index(fastest), ragged)
     found = _read(_load()[1].read_plan, Plan, *shape, *mode)
     return found._replace(algorithm=cuda.ALGORITHMS[found.algorithm])

@@ -36,9 +36,11 @@ EXPORT void read_log(std::int64_t* values) {
 
 // For the configured device: the first algorithm that a pass would try, and its grid.
 EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int precision,
-                      int backward, int first_allowed, std::int64_t* values) {
+                      int backward, int first_allowed, int is_ragged, std::int64_t* values) {
   Request request{};
   request.shape = {1, batch, hidden, directions, has_aspect != 0}, request.input_size = 1;
+  const aalstm::Index length = 1;
+  request.lengths.on_device = is_ragged ? &length : nullptr;  // which no plan reads
   const Pass pass = static_cast<Pass>(backward);
   Choice choice{};
   std::fill(choice.allowed + first_allowed, choice.allowed + kAlgorithms, true);
@@ -51,7 +53,17 @@ EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int
   const int gates = aalstm::gate_count(has_aspect);
   // Layout, units, slices, blocks, threads, shared bytes, turns and slots.
   std::array<std::int64_t, 8> found{};
-  if (const auto* plan = std::get_if<WidePlan>(&first->recurrence)) {
+  if (const auto* plan = std::get_if<OneBlockPlan>(&first->recurrence)) {
+    const OneBlockLayout& layout = plan->layout;
+    found = {layout.units,
+             layout.units,
+             1,
+             plan->blocks,
+             layout.threads(),
+             layout.shared(pass, per_word, gates).end(),
+             1,
+             1};
+  } else if (const auto* plan = std::get_if<WidePlan>(&first->recurrence)) {
     const Layout& layout = kWideLayouts[plan->layout];
     found = {
         plan->layout,     layout.units(),

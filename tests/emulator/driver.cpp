@@ -186,9 +186,9 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
 
 template <Precision P>
 void check_orders(const Shape& shape, Form form, const Device& device, const Choice& choice) {
-  if ((choice.allows(Algorithm::kWide) || choice.allows(Algorithm::kRegisters)) &&
-      !uses_tensor_cores(P))
-    return;
+  const bool needs_tensor_cores =
+      !choice.allows(Algorithm::kPersistent) && !choice.allows(Algorithm::kPerStep);
+  if (needs_tensor_cores && !uses_tensor_cores(P)) return;
   if (choice.allows(Algorithm::kWide) && choice.layout >= 0 && !has_wide_kernel(choice.layout, P))
     return;
   std::vector<float> first;

@@ -79,6 +79,8 @@ inline uint4 load_relaxed(const uint4* from) {
           load_relaxed(words + 3)};
 }
 
+inline uint4 load_shared_here(const uint4* from) { return emulator::words_of(from), *from; }
+
 inline void store_relaxed(unsigned* to, unsigned word) { emulator::store_relaxed(to, word); }
 
 inline void store_relaxed_if(bool is_wanted, uint4* to, const uint4& pack) {

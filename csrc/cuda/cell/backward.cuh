@@ -62,12 +62,8 @@ class BackwardCell {
   // that need no converting take the place of dz, so the step after it must have been recorded.
   AALSTM_DEVICE void fetch(int step) {
     if (!place_.live(step)) return;
-    fetched_ = reserve_.load(place_.token(step));
-    if constexpr (!OwnReserve::kIsNarrow) fetched_.unpack(dz, c_prev_);
-    if (has_dy_) fetched_dy_ = *dy_[place_.token(step)];
-    if (Extended && call_.grad_out.cells) {
-      fetched_dc_ = *in_cells(dy_[place_.token(step)], call_.grad_out);
-    }
+    load(step);
+    if constexpr (!OwnReserve::kIsNarrow) unpack();
   }
 
   AALSTM_DEVICE void prefetch(int step) const {
@@ -79,7 +75,23 @@ class BackwardCell {
   // Turns the gates into dz.
   AALSTM_DEVICE void advance(int step) {
     if (!place_.live(step)) return;
-    if constexpr (OwnReserve::kIsNarrow) fetched_.unpack(dz, c_prev_);
+    if constexpr (OwnReserve::kIsNarrow) unpack();
+    differentiate(step);
+  }
+
+  // The three parts of `fetch` and `advance`, for a kernel that has the registers to load a step
+  // while it still needs the dz of the one after. Each is only for a live step.
+  AALSTM_DEVICE void load(int step) {
+    fetched_ = reserve_.load(place_.token(step));
+    if (has_dy_) fetched_dy_ = *dy_[place_.token(step)];
+    if (Extended && call_.grad_out.cells) {
+      fetched_dc_ = *in_cells(dy_[place_.token(step)], call_.grad_out);
+    }
+  }
+
+  AALSTM_DEVICE void unpack() { fetched_.unpack(dz, c_prev_); }
+
+  AALSTM_DEVICE void differentiate(int step) {
     if constexpr (Extended) {
       dh += static_cast<R>(fetched_dy_), dc += static_cast<R>(fetched_dc_);
       zoned_backward<Activations<P>>(dz, aspect_, c_prev_, regulariser_.kept(step), dh, dc,

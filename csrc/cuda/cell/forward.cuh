@@ -78,21 +78,30 @@ class ForwardCell {
     for (int g = 0; g < kLstmGates; ++g) fetched_[g] = *gate_of(row, g, hidden_);
   }
 
-  // Each of four neighbours asks for one gate of them all.
-  AALSTM_DEVICE void prefetch(int step) const {
+  // Of each four neighbouring units, one thread asks for each `gate` of them all.
+  AALSTM_DEVICE void prefetch(int step, unsigned gate = threadIdx.x % kLstmGates) const {
     if (!place_.live(step)) return;
-    ptx::prefetch_to_l2(
-        ptx::offset(from_x_[place_.row(step)], threadIdx.x % kLstmGates, hidden_ * sizeof(S)));
+    ptx::prefetch_to_l2(ptx::offset(from_x_[place_.row(step)], gate, hidden_ * sizeof(S)));
   }
 
-  // Only for a live step. `from_h` is the recurrent product. Zoneout is drawn here and not in
-  // fetch, because the largest layout has no register to keep it in.
+  // All of a gate's affine part but the recurrent product, at the step that was last fetched.
+  AALSTM_DEVICE R known_term(int g) const {
+    return g < kLstmGates ? fixed_[g] + static_cast<R>(fetched_[g % kLstmGates]) : fixed_[g];
+  }
+
+  // Only for a live step. `from_h` is the recurrent product.
   AALSTM_DEVICE void advance(int step, const R (&from_h)[Gates]) {
+    R affine[Gates];
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) {
-      gate_[g] = from_h[g] + (g < kLstmGates ? fixed_[g] + static_cast<R>(fetched_[g % kLstmGates])
-                                             : fixed_[g]);
-    }
+    for (int g = 0; g < Gates; ++g) affine[g] = from_h[g] + known_term(g);
+    activate(step, affine);
+  }
+
+  // The same, once the known terms have been added. Zoneout is drawn here and not in fetch, because
+  // the largest layout has no register to keep it in.
+  AALSTM_DEVICE void activate(int step, const R (&affine)[Gates]) {
+    AALSTM_UNROLL
+    for (int g = 0; g < Gates; ++g) gate_[g] = affine[g];
     c_prev_ = state.c;
     state = Extended && regulariser_.zones_out()
                 ? zoned_forward<Activations<P>>(gate_, aspect_, state, regulariser_.kept(step))

@@ -64,6 +64,16 @@ AALSTM_DEVICE uint4 load_relaxed(const uint4* from) {
   return v;
 }
 
+// Volatile, or ptxas would sink it below a branch, to where its latency is exposed.
+AALSTM_DEVICE uint4 load_shared_here(const uint4* from) {
+  uint4 v;
+  asm volatile("ld.volatile.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(from)))
+               : "memory");
+  return v;
+}
+
 // Predicated, where nvcc would branch around each.
 AALSTM_DEVICE void store_relaxed_if(bool is_wanted, uint4* to, const uint4& v) {
   asm volatile(

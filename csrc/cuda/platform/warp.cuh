@@ -5,6 +5,14 @@
 
 namespace aalstm::cuda {
 
+// A thread's coordinates in an mma; see ptx::mma.
+struct Lane {
+  int warp, row, pair;
+
+  AALSTM_DEVICE explicit Lane(unsigned thread)
+      : warp(thread / kWarpSize), row(thread % kWarpSize / 4), pair(thread % 4) {}
+};
+
 // As ptx::mma, which sm_75 does in two halves, and only in float16.
 template <Precision P>
 AALSTM_DEVICE void mma(float (&sums)[4], const uint4& a, unsigned b0, unsigned b1) {

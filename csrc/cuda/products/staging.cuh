@@ -98,7 +98,7 @@ class Staging {
     return static_cast<std::size_t>(used_[kWholePass] +
                                     std::max(used_[kUntilRecurrenceEnds], used_[kAfterRecurrence]));
   }
-  bool is_ragged() const { return given_.table || given_.on_device; }
+  bool is_ragged() const { return given_.is_ragged(); }
 
   // That the products have for a tensor of so many sequences.
   Index rows(Index sequences) const {

@@ -1,8 +1,8 @@
-// What the forward and backward register kernels share: a block's place, and its weights.
+// What the forward and backward register kernels share: a block's place and its buffers.
 #pragma once
 
 #include "../cell/place.cuh"
-#include "../platform/warp.cuh"
+#include "../products/pack_weights.cuh"
 #include "plan.h"
 
 namespace aalstm::cuda {
@@ -14,22 +14,6 @@ struct RegisterBuffers {
   uint4* weights;   // (D, slices, fragments, threads)
   uint4* exchange;  // (teams, 2, buffer_packs)
 };
-
-// A thread's coordinates in an mma; see ptx::mma.
-struct Lane {
-  int warp, row, pair;
-
-  AALSTM_DEVICE explicit Lane(unsigned thread)
-      : warp(thread / kWarpSize), row(thread % kWarpSize / 4), pair(thread % 4) {}
-};
-
-// `owner` counts the slices of both directions.
-template <int Threads, int N>
-AALSTM_DEVICE void load_weights(uint4 (&fragments)[N], const uint4* packed, int owner) {
-  const uint4* const first = packed + (owner * (N * Threads) + ptx::kept(threadIdx.x));
-  AALSTM_UNROLL
-  for (int i = 0; i < N; ++i) fragments[i] = first[i * Threads];
-}
 
 // A block has one tile of units. Among its cells, units run fastest.
 template <int L>

@@ -61,8 +61,8 @@ class GateSums {
   }
 
  private:
-  // One for each pair of gates. The seventh gate has two: see PackWeights::forward. Its upper rows
-  // count against the first half of a piece, and its lower rows against the second.
+  // One for each pair of gates. The seventh gate has two: see RegisterOrder::forward. Its upper
+  // rows count against the first half of a piece, and its lower rows against the second.
   float sums_[5][4] = {};
 };
 

@@ -11,13 +11,14 @@ namespace aalstm::cuda {
 template <Precision P, Pass Which>
 class RegisterRecurrence {
  public:
-  PackWeights<P> packing;
+  PackForRegisters<P> packing;
 
   RegisterRecurrence(const Request& request, const RegisterPlan& plan, Staging<P>& staging, Call&)
-      : packing(PackWeights<P>::into(staging, request, kLayouts[plan.layout], Which, plan.slices)),
+      : packing(pack_for_registers(staging, request, kLayouts[plan.layout], Which, plan.slices)),
         plan_(plan),
-        buffers_{packing.to, staging.zeroed_packs(Index{plan.teams} * 2 *
-                                                  plan.buffer_packs(packing.layout, Which))} {}
+        buffers_{packing.to,
+                 staging.zeroed_packs(Index{plan.teams} * 2 *
+                                      plan.buffer_packs(kLayouts[plan.layout], Which))} {}
 
   template <int Gates, bool Extended, int L = 0, class Arguments>
   bool run(const Arguments& call, const Context& context) const {

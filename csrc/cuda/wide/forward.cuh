@@ -66,8 +66,6 @@ class WideForward {
 
     for (Move move = hand.first(); move.exists();) {
       hand.seat(place, move.slot);
-      cell.fetch(move.step);
-      cell.prefetch(move.step + kPrefetchSteps);
       if (move.step == 0) {
         load_h0(hand, move.slot);
       } else {
@@ -78,6 +76,10 @@ class WideForward {
           if (own_packs(i + 1) <= kPacks || pack < kPacks) h_[pack] = packs[i];
         }
       }
+      // After the poll, which would otherwise wait for these loads too. They have the product's
+      // time.
+      cell.fetch(move.step);
+      cell.prefetch(move.step + kPrefetchSteps);
       __syncthreads();  // h is whole, and the last move's partial sums have been read
       multiply();
       __syncthreads();  // the partial sums are whole, and h has been read
@@ -135,7 +137,8 @@ class WideForward {
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         const uint4 now = h;  // the next is loaded ahead of the branch
         if (chunk + 1 < kChunks)
-          h = operands[(chunk + 1) * kParts * kChunkPacks + tile * kWarpSize];
+          h = ptx::load_shared_here(operands + (chunk + 1) * kParts * kChunkPacks +
+                                    tile * kWarpSize);
         if (chunk * kParts * 4 >= plan_.pieces) break;
         sums.add(weights_ + chunk * Gates, now);
       }

@@ -57,8 +57,10 @@ struct WidePlan {
 };
 
 // With one layout; nothing if its registers cannot hold H, or the device cannot hold a team. The
-// fewest turns, and then the most teams. A limit of 0 is none.
-inline std::optional<WidePlan> wide_plan(const Shape& shape, Precision precision,
+// fewest turns, and then the fewest slots. A dense batch takes no more teams than that needs, which
+// leaves room for other streams' kernels; a ragged one ends sooner with all that fit. A limit of 0
+// is none.
+inline std::optional<WidePlan> wide_plan(const Shape& shape, bool is_ragged, Precision precision,
                                          const Device& device, int layout, int most_teams,
                                          int most_slots) {
   const Layout& l = kWideLayouts[layout];
@@ -78,12 +80,16 @@ inline std::optional<WidePlan> wide_plan(const Shape& shape, Precision precision
   if (slots == 0) return {};
 
   const Index turns = ceil_div(shape.directions * ceil_div(groups, slots), room);
-  const Index hands = std::min(groups, turns * room / shape.directions);
+  const Index most_hands = std::min(groups, turns * room / shape.directions);
+  slots = static_cast<int>(ceil_div(groups, most_hands));
+  const Index hands = is_ragged ? most_hands : ceil_div(groups, slots);
+  const Index all = shape.directions * hands;
+  const Index teams = is_ragged ? std::min(room, all) : ceil_div(all, turns);
   return WidePlan{layout,
                   slices,
                   static_cast<int>(hands),
-                  static_cast<int>(ceil_div(groups, hands)),
-                  static_cast<int>(std::min(room, shape.directions * hands)),
+                  slots,
+                  static_cast<int>(teams),
                   static_cast<int>(turns),
                   pieces};
 }

@@ -12,19 +12,20 @@ namespace aalstm::cuda {
 template <Precision P, Pass Which>
 class WideRecurrence {
  public:
-  PackWeights<P> packing;
+  PackForRegisters<P> packing;
   RankSequences ranking{};
 
   WideRecurrence(const Request& request, const WidePlan& plan, Staging<P>& staging, Call&)
       : packing(
-            PackWeights<P>::into(staging, request, kWideLayouts[plan.layout], Which, plan.slices)),
+            pack_for_registers(staging, request, kWideLayouts[plan.layout], Which, plan.slices)),
         plan_(plan) {
     const Index batch = request.shape.batch;
     const Index groups = request.shape.directions * plan.hands * plan.slots;
     if (staging.is_ragged()) ranking = {staging.template array<int>(batch), batch};
-    buffers_ = {packing.to,
-                staging.zeroed_packs(groups * 2 * plan.buffer_packs(packing.layout, Which)),
-                ranking.order};
+    buffers_ = {
+        packing.to,
+        staging.zeroed_packs(groups * 2 * plan.buffer_packs(kWideLayouts[plan.layout], Which)),
+        ranking.order};
   }
 
   template <int Gates, bool Extended, int L = 0, class Arguments>

@@ -1,0 +1,43 @@
+// The host side of the one-block kernels.
+#pragma once
+
+#include "../platform/launch.cuh"
+#include "backward.cuh"
+#include "forward.cuh"
+
+namespace aalstm::cuda {
+
+template <Precision P, Pass Which>
+class OneBlockRecurrence {
+ public:
+  PackWeights<P, OneBlockOrder<P>> packing;
+
+  OneBlockRecurrence(const Request& request, const OneBlockPlan& plan, Staging<P>& staging, Call&)
+      : packing(staging, request, {Which}, 1,
+                plan.layout.fragments(kPerWord<P>, gate_count(request.shape.has_aspect)),
+                plan.layout.threads()),
+        plan_(plan) {}
+
+  template <int Gates, bool Extended, int Units = OneBlockLayout::kUnitStep, class Arguments>
+  bool run(const Arguments& call, const Context& context) const {
+    if constexpr (Units < most_one_block_units(P, Gates > kLstmGates)) {
+      if (plan_.layout.units != Units)
+        return run<Gates, Extended, Units + OneBlockLayout::kUnitStep>(call, context);
+    }
+    const auto kernel = [] {
+      if constexpr (Which == Pass::kForward) {
+        return one_block_forward<P, Gates, Extended, Units>;
+      } else {
+        return one_block_backward<P, Gates, Extended, Units>;
+      }
+    }();
+    const Grid grid{plan_.blocks, plan_.layout.threads(),
+                    plan_.layout.shared(Which, kPerWord<P>, Gates).end()};
+    return launch(kernel, grid, context.stream, call, static_cast<const uint4*>(packing.to));
+  }
+
+ private:
+  OneBlockPlan plan_;
+};
+
+}  // namespace aalstm::cuda
