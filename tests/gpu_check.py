@@ -23,6 +23,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 NEEDS = ["setuptools", "pybind11", "pytest", "xdist", "hypothesis"]
+ALGORITHMS = ["one_block", "wide", "registers", "persistent", "per_step"]
 LIMIT = 120  # seconds, for each stage
 PYTHON = sys.executable
 # tests/absa needs an extra that the kernels do not.
@@ -55,11 +56,9 @@ class Check:
         (self.out / "summary.json").write_text(json.dumps(self.results, indent=1) + "\n")
         print(f"== {self.stage}: {name}: {outcome} ({seconds:.0f} s)", flush=True)
 
-    def run(self, name, command, **environment):
-        start, log = time.monotonic(), self.out / f"{self.stage}.log"
-        earlier = log.stat().st_size
+    def start(self, command, log, **environment):
         with log.open("a") as file:
-            process = subprocess.Popen(
+            return subprocess.Popen(
                 list(map(str, command)),
                 cwd=ROOT,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **environment},
@@ -67,17 +66,35 @@ class Check:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            try:
-                outcome = "FAILED" if process.wait(self.deadline - start) else "passed"
-            except subprocess.TimeoutExpired:
-                outcome = "OUT OF TIME"
-            finally:  # a hung kernel must not keep the card, nor a worker skew a benchmark
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-        lines = log.read_bytes()[earlier:].decode(errors="replace").splitlines()
-        print(*lines[-3 if outcome == "passed" and "bench" not in command else -30 :], sep="\n")
-        self.record(name, outcome, time.monotonic() - start)
-        return outcome == "passed"
+
+    def wait(self, process):
+        try:
+            return "FAILED" if process.wait(self.deadline - time.monotonic()) else "passed"
+        except subprocess.TimeoutExpired:
+            return "OUT OF TIME"
+        finally:  # a hung kernel must not keep the card, nor a worker skew a benchmark
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def run(self, name, command, **environment):
+        return self.run_together({name: command}, **environment)
+
+    def run_together(self, commands, **environment):
+        """Side by side, so that each has all of the stage's time, and a log of its own."""
+        start, passed = time.monotonic(), True
+        logs = dict.fromkeys(commands, self.out / f"{self.stage}.log")
+        if len(commands) > 1:
+            logs = {name: self.out / f"{self.stage}-{name.replace(' ', '-')}.log" for name in logs}
+        earlier = {name: log.stat().st_size if log.exists() else 0 for name, log in logs.items()}
+        processes = {name: self.start(commands[name], logs[name], **environment) for name in logs}
+        for name, process in processes.items():
+            outcome = self.wait(process)
+            lines = logs[name].read_bytes()[earlier[name] :].decode(errors="replace").splitlines()
+            is_brief = outcome == "passed" and "bench" not in commands[name]
+            print(*lines[-3 if is_brief else -30 :], sep="\n")
+            self.record(name, outcome, time.monotonic() - start)
+            passed &= outcome == "passed"
+        return passed
 
     def bench(self, suite, *options):
         if self.rehearse and "cuda" in options:
@@ -124,8 +141,8 @@ class Check:
 
     def tests(self):
         """The CUDA backend's tests."""
-        chosen = "emulated-" if self.rehearse else "gpu-cuda or test_gpu.py and not triton"
-        self.run("CUDA", [*PYTEST, *self.workers, "-k", chosen])
+        chosen = ["-k", "emulated-"] if self.rehearse else ["-m", "gpu", "-k", "not triton"]
+        self.run("CUDA", [*PYTEST, *self.workers, *chosen])
 
     def steps(self):
         """Microseconds a step for each algorithm and plan, and host time against device time."""
@@ -146,10 +163,17 @@ class Check:
             return self.run("its tests, without the tool", small)
         if not tool:
             return self.record("compute-sanitizer", "NOT FOUND")
-        for name in ("memcheck", "racecheck", "synccheck"):
-            prefix = [tool, "--tool", name, "--error-exitcode", 1, "--kernel-name", "kns=aalstm"]
-            # Without torch's caching, each tensor is an allocation whose bounds memcheck knows.
-            self.run(name, prefix + small, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        options = ["--error-exitcode", 1, "--kernel-name", "kns=aalstm"]
+        commands = {
+            f"{name} {algorithm}": [
+                *(tool, "--tool", name, *options, *small[:-1]),
+                f"{chosen} and gpu-cuda-{algorithm}",
+            ]
+            for name in ("memcheck", "racecheck", "synccheck")
+            for algorithm in ALGORITHMS
+        }
+        # Without torch's caching, each tensor is an allocation whose bounds memcheck knows.
+        return self.run_together(commands, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
     def shapes(self):
         """Other shapes, two directions, autocast and peak memory, against cuDNN."""
