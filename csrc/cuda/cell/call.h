@@ -23,7 +23,7 @@ struct Call {
 struct ForwardArguments : Call {
   Outputs<void> out;
   void* reserve;  // null when no backward will follow
-  // The products that do not depend on h, without their biases.
+  // The products that do not depend on h, without their biases; see Projected.
   Matrix<void> from_x;       // (D, rows, 4H)
   Matrix<void> from_aspect;  // (D, B, 3H), with an aspect
 };

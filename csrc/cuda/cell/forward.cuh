@@ -19,7 +19,7 @@ class ForwardCell {
       : call_(call),
         place_(place),
         hidden_(ptx::kept(static_cast<unsigned>(call.shape.hidden))),
-        from_x_(place.in_rows<S>(call.from_x)),
+        from_x_(place.in_rows<Projected<P>>(call.from_x)),
         y_(place.in_output<S>(call.out.y)),
         reserve_(call.reserve, place),
         regulariser_(call.extras, place) {
@@ -36,7 +36,7 @@ class ForwardCell {
       for (int g = 0; g < kAspectGates; ++g) {
         fixed_[kLstmGates + g] =
             read<P>(weights.bias_a, g * hidden_ + place.unit) +
-            static_cast<R>(place.in_sequences<S>(call.from_aspect)[g * hidden_]);
+            static_cast<R>(place.in_sequences<Projected<P>>(call.from_aspect)[g * hidden_]);
       }
     }
   }
@@ -73,7 +73,7 @@ class ForwardCell {
   // Loads all that `step` needs but h, so that it can be on its way while the blocks wait.
   AALSTM_DEVICE void fetch(int step) {
     if (!place_.live(step)) return;
-    const S* const row = from_x_[place_.row(step)];
+    const Projected<P>* const row = from_x_[place_.row(step)];
     AALSTM_UNROLL
     for (int g = 0; g < kLstmGates; ++g) fetched_[g] = *gate_of(row, g, hidden_);
   }
@@ -81,7 +81,8 @@ class ForwardCell {
   // Of each four neighbouring units, one thread asks for each `gate` of them all.
   AALSTM_DEVICE void prefetch(int step, unsigned gate = threadIdx.x % kLstmGates) const {
     if (!place_.live(step)) return;
-    ptx::prefetch_to_l2(ptx::offset(from_x_[place_.row(step)], gate, hidden_ * sizeof(S)));
+    ptx::prefetch_to_l2(
+        ptx::offset(from_x_[place_.row(step)], gate, hidden_ * sizeof(Projected<P>)));
   }
 
   // All of a gate's affine part but the recurrent product, at the step that was last fetched.
@@ -130,12 +131,13 @@ class ForwardCell {
   const ForwardArguments& call_;
   const Place& place_;
   const unsigned hidden_;
-  const Column<S> from_x_, y_;
+  const Column<Projected<P>> from_x_;
+  const Column<S> y_;
   const Reserve<P, Gates> reserve_;
   Regulariser<R, Extended> regulariser_;
   R aspect_ = 0, c_prev_ = 0;
-  R fixed_[Gates] = {};         // the part of each gate that is the same at every step
-  S fetched_[kLstmGates] = {};  // not converted yet, since that would wait for the load
+  R fixed_[Gates] = {};                    // the part of each gate that is the same at every step
+  Projected<P> fetched_[kLstmGates] = {};  // not converted yet, since that would wait for the load
   R gate_[Gates] = {};
 };
 

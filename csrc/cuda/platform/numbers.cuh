@@ -20,6 +20,11 @@ using Stored = std::conditional_t<
 template <Precision P>
 using Real = std::conditional_t<P == Precision::kFp64, double, float>;
 
+// The type of the products with x and with the aspect. Rounding them to bfloat16's 8 bits would be
+// a quarter of the error in a long sequence's gradients.
+template <Precision P>
+using Projected = std::conditional_t<P == Precision::kBf16, float, Stored<P>>;
+
 // TF32 and bf16 tensor cores came with sm_80. The host never launches those kernels on older code.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 #define AALSTM_HAS_SM_80 0

@@ -132,7 +132,7 @@ struct ProjectAspect : AspectFactors<P> {
       });
     });
     sums.finish([&](int sequence, int row, Real<P> sum) {
-      write<P>(to.data, direction * to.stride + sequence * to.pitch + row, sum);
+      write<P>(to.data, direction * to.stride + sequence * to.pitch + row, sum, to.is_wide);
     });
   }
 };

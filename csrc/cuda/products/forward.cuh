@@ -26,7 +26,8 @@ class ForwardProducts {
         project(staging.input(x, staging.before, false), {staging.rows(x.sequences), x.columns},
                 kLstmGates * hidden, &Given::weight_ih);
     if (shape.has_aspect && plan.is_small) {
-      arguments.from_aspect = staging.matrices(shape.directions, shape.batch, aspect_rows);
+      arguments.from_aspect =
+          staging.matrices(shape.directions, shape.batch, aspect_rows, kKeepsFloat32);
       projecting_ = {AspectFactors<P>::of(request), arguments.from_aspect};
     } else if (shape.has_aspect) {
       const Extent extent{shape.batch, hidden};
@@ -48,6 +49,7 @@ class ForwardProducts {
   }
 
  private:
+  static constexpr bool kKeepsFloat32 = !std::is_same_v<Projected<P>, Stored<P>>;
   using Given = WeightsOf<Array<const void>>;
 
   void stage_initial_state_and_biases() {
@@ -68,7 +70,7 @@ class ForwardProducts {
   Matrix<void> project(const Matrix<const void>& left, Extent extent, Index columns,
                        Array<const void> Given::* weight) {
     const Index directions = request_.shape.directions;
-    const Matrix<void> results = staging_.matrices(directions, extent.rows, columns);
+    const Matrix<void> results = staging_.matrices(directions, extent.rows, columns, kKeepsFloat32);
     for (Index d = 0; d < directions; ++d) {
       const Matrix<const void> right =
           staging_.input(request_.in.weights[d].*weight, {columns, extent.columns}, results.pitch);
