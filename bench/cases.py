@@ -122,13 +122,16 @@ def _gpu_shapes() -> list[Case]:
 
 
 def _gpu_batches() -> list[Case]:
-    """Dense at T=40, and ragged with the lengths on the host."""
+    """Dense at T=40, ragged with the lengths on the host, and one long sequence."""
     pair, cases = ("cuda", "lstm"), []
-    for hidden, batch in itertools.product((300, 128, 512, 64), (256, 64, 1024, 16)):
+    hidden_sizes = (300, 64, 32, 96, 128, 512, 768, 1024)  # the most telling first
+    for hidden, batch in itertools.product(hidden_sizes, (256, 64, 1024, 16)):
         name = f"B={batch} H={hidden}"
         cases += _on_gpu(Case(f"{name}, dense", pair, 40, batch, hidden), "fp16", "default")
         ragged = Case(f"{name}, ragged", pair, None, batch, hidden, form="list")
         cases += _on_gpu(ragged, "fp16", "default")
+        if batch == 16:
+            cases += _on_gpu(Case(f"{name}, T=1000", pair, 1000, batch, hidden), "fp16", "default")
     return cases
 
 

@@ -1,7 +1,6 @@
 """The benchmark compares like with like, and writes what it says. Nothing here asserts a time."""
 
 import dataclasses
-import itertools
 import json
 
 import pytest
@@ -81,7 +80,7 @@ def test_our_speed_is_their_time_over_ours_within_each_round(monkeypatch):
 
 
 def test_the_gpu_contenders_run_on_their_simulators(monkeypatch):
-    emulator.install(monkeypatch)
+    kernel = emulator.install(monkeypatch)
     INTERPRETED[0].prepare(monkeypatch)
     monkeypatch.setattr("bench.cases.RESTAURANT_LENGTHS", {1: 5, 2: 5, 3: 5})
     case, device = dataclasses.replace(SUITES["gpu"][3], batch=3, hidden=4), torch.device("cpu")
@@ -90,10 +89,9 @@ def test_the_gpu_contenders_run_on_their_simulators(monkeypatch):
         emulator.configure(emulator.CARDS["H100"])
         make_run(name, case, make_batches(case, device)[:2], device)()
         threads[name] = emulator.log().cooperative_threads
-    assert {name: count for name, count in threads.items() if count} == {
-        "cuda": 128,
-        "persistent": 256,
-    }
+        if name == "cuda":
+            assert kernel.algorithms_run() == {"one_block"}
+    assert {name: count for name, count in threads.items() if count} == {"persistent": 256}
 
 
 @pytest.mark.parametrize("form", ["padded", "list", "batch_first", "packed"])
@@ -117,9 +115,7 @@ def test_a_wrong_gradient_is_reported_and_never_timed(monkeypatch, form, regular
 
 def test_the_grid_of_batches_runs_in_miniature_on_the_emulator(tmp_path, monkeypatch):
     cases = SUITES["gpu-batches"]
-    sizes = {(case.batch, case.hidden) for case in cases}
-    assert sizes == set(itertools.product((16, 64, 256, 1024), (64, 128, 300, 512)))
-    assert len({case.name for case in cases}) == len(sizes) * 8
+    assert len({case.name for case in cases}) == len(cases)
 
     kernel = emulator.install(monkeypatch, checked=False)
     emulator.configure(emulator.CARDS["H100"]._replace(multiprocessors=2))
@@ -138,5 +134,5 @@ def test_the_grid_of_batches_runs_in_miniature_on_the_emulator(tmp_path, monkeyp
     cli.main()
     records = json.loads((tmp_path / "gpu-batches.json").read_text())["records"]
     assert [list(record["results"]) for record in records] == [["cuda", "lstm"]] * 16
-    assert "wide" in kernel.algorithms_run()
+    assert "one_block" in kernel.algorithms_run()
     assert (tmp_path / "gpu-batches.png").read_bytes().startswith(b"\x89PNG")

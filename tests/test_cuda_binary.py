@@ -21,14 +21,16 @@ from .emulator import CARDS, PRECISIONS
 
 Kernel = namedtuple("Kernel", "architecture name precision gates extended layout")
 _MANGLED = (
-    r"\S*?\d((?:wide|register|persistent|step)_(?:forward|backward))"
-    r"IL\S*?PrecisionE(\d)ELi(\d)ELb(\d)E(?:Li(\d)E)?"
+    r"\S*?\d((?:one_block|wide|register|persistent|step)_(?:forward|backward))"
+    r"IL\S*?PrecisionE(\d)ELi(\d)ELb(\d)E(?:Li(\d+)E)?"
 )
-PREFIXES = {"wide": "wide", "registers": "register", "persistent": "persistent", "per_step": "step"}
+PREFIXES = {"registers": "register", "per_step": "step"}  # the rest have their algorithm's name
 
-# In a step on sm_90, of the kernels that H=300 takes. The register kernels' limits are the counts
-# of those that were timed; csrc/cuda/cost.h charges the wide ones 1,000 for both passes.
+# In a step on sm_90, of the kernels that H=64 and H=300 take. The register kernels' limits are the
+# counts of those that were timed; csrc/cuda/cost.h charges the wide ones 1,000 for both passes.
 MOST_INSTRUCTIONS = {
+    ("one_block_forward", "fp16", 64): 170,
+    ("one_block_backward", "fp16", 64): 215,
     ("register_forward", "fp16", 0): 286,
     ("register_backward", "fp16", 0): 370,
     ("register_forward", "tf32", 1): 338,
@@ -80,13 +82,35 @@ def resource(kernel, name):
 
 
 def machine_code(folder):
-    """By nvdisasm, since `cuobjdump -sass` prints four times the text."""
+    """Each architecture's functions. `cuobjdump -sass` would print four times the text."""
     tools = _tool_folder()
     native.run([tools / "cuobjdump", "-xelf", "all", cuda._cuda.__file__], cwd=folder)
     for cubin in folder.glob("*.cubin"):
         output = native.run([tools / "nvdisasm", "--print-code", "--no-dataflow", cubin]).stdout
-        architecture = int(re.search(r"\.sm_(\d+)", cubin.name)[1])
-        yield from _by_kernel(architecture, output.split("\n.text."))
+        yield int(re.search(r"\.sm_(\d+)", cubin.name)[1]), output.split("\n.text.")
+
+
+def loads_in_flight(code):
+    """The length of each run of global loads that no use of their results, or branch, divides."""
+    runs, awaited = [0], set()
+    for text in re.findall(r"/\*[0-9a-f]{4,}\*/ +(.*);", code):
+        registers = re.findall(r"\bR\d+", text)
+        if awaited.intersection(registers[1:]) or re.search("BRA|EXIT|BAR", text):
+            runs.append(0)
+            awaited.clear()
+        if "LDG" in text:
+            runs[-1] += 1
+            awaited.add(registers[0])
+    return runs
+
+
+def _check_the_jobs_overlap_their_loads(functions):
+    """In float16. A run of the aspect's products has 30 loads, and of packing weights 16."""
+    (before,) = (f for f in functions if re.match(r"\S*run_jobs\S*ProjectAspectIL\w*?nE3", f))
+    (after,) = (f for f in functions if re.match(r"\S*run_jobs\S*AspectGradientsIL\w*?nE3", f))
+    # Four products, for each type of their factors; and two orders of weights.
+    assert sum(run >= 16 for run in loads_in_flight(before)) >= 4 + 2
+    assert sum(run >= 16 for run in loads_in_flight(after)) >= 4
 
 
 def step_loop(code):
@@ -108,7 +132,9 @@ def test_every_kernel_is_there_for_every_architecture():
     # Of algorithms and precisions; each has two passes, an aspect or none, and extras or none.
     in_16_bits, in_tf32 = emulator.LAYOUT_COUNT + 2, emulator.LAYOUT_COUNT + 1
     kinds = [2 * 5 + 2 * in_16_bits + in_tf32 if n >= 80 else 2 * 3 + in_16_bits for n in built]
-    assert len(resources()) == 8 * sum(kinds) > 0
+    # One block has 3 sizes with an aspect and 4 without in 16 bits, and one fewer of each in TF32.
+    sizes = [7 + 7 + 5 if n >= 80 else 7 for n in built]
+    assert len(resources()) == 8 * sum(kinds) + 4 * sum(sizes) > 0
 
 
 def test_nothing_spills_or_lives_in_local_memory():
@@ -117,7 +143,12 @@ def test_nothing_spills_or_lives_in_local_memory():
 
 def test_the_machine_code(tmp_path):
     """One test, because disassembly is slow."""
-    found = dict(machine_code(tmp_path))
+    found, on_sm_90 = {}, []
+    for architecture, functions in machine_code(tmp_path):
+        found.update(_by_kernel(architecture, functions))
+        on_sm_90 += functions * (architecture == 90)
+    if on_sm_90:
+        _check_the_jobs_overlap_their_loads(on_sm_90)
     assert found.keys() == resources().keys()
     for kernel, code in found.items():
         assert not re.search(r"(ATOM|RED)\S*\.(F16|F32|F64|BF16)", code), kernel
@@ -127,11 +158,22 @@ def test_the_machine_code(tmp_path):
         assert kinds == {"tf32": {".TF32"}, "bf16": {".BF16"}, "fp16": {""}}.get(
             kernel.precision, set()
         ), kernel
+        if kernel.name.startswith("one_block"):
+            _check_one_block(kernel, code)
+            continue
         # The exchange is read from L2, and nothing at all through the non-coherent path.
         assert re.search(r"LDG\.E\.128\.STRONG\.GPU", code), kernel
         assert not re.search(r"LDG\S*\.CONSTANT", code), kernel
         if kernel.name.startswith(("register", "wide")):
             _check_the_step_of(kernel, step_loop(code))
+
+
+def _check_one_block(kernel, code):
+    """It waits for no other block, so it needs no poll, trap or fence."""
+    assert not re.search(r"LDG\S*\.STRONG\.GPU|BPT\.TRAP|MEMBAR", code), kernel
+    loop = step_loop(code)
+    assert len(re.findall(r"\bBAR\b", "\n".join(loop))) == 1, kernel
+    _check_instruction_count(kernel, loop)
 
 
 def _check_the_step_of(kernel, loop):
@@ -143,6 +185,13 @@ def _check_the_step_of(kernel, loop):
     loads = Counter(re.findall(r"LDG\.E\.128(?:\.SYS)?(\S*)", text))  # .SYS: sm_75's plain load
     assert loads.pop(".STRONG.GPU") >= 2 + (kernel.name != "wide_forward"), kernel
     assert loads <= Counter({"": 0 if is_forward else 2 if kernel.gates == 7 else 1}), kernel
+    if kernel.name == "wide_forward":  # a load before the poll would make the poll wait for it
+        before_the_poll = text.partition("LDG.E.128.STRONG.GPU")[0]
+        assert kernel.architecture != 90 or "LDG" not in before_the_poll, kernel
+    _check_instruction_count(kernel, loop)
+
+
+def _check_instruction_count(kernel, loop):
     if (kernel.architecture, kernel.gates, kernel.extended) == (90, 7, 0):
         assert len(loop) <= MOST_INSTRUCTIONS.get(
             (kernel.name, kernel.precision, kernel.layout), 700
@@ -180,7 +229,7 @@ def test_every_plan_fits_its_device(resident_blocks):
         st.sampled_from(cards),
         st.integers(1, 200),
         st.integers(1, 64) | st.integers(1, 5000),
-        st.integers(1, 1000) | st.integers(1, 65536),
+        st.integers(1, 130) | st.integers(1, 1000) | st.integers(1, 65536),
         st.integers(1, 2),
         st.booleans(),
         st.sampled_from(PRECISIONS),
@@ -197,18 +246,19 @@ def test_every_plan_fits_its_device(resident_blocks):
         seen.add((plan.algorithm, plan.layout, plan.units))
         if plan.algorithm == "per_step":
             return
-        name = f"{PREFIXES[plan.algorithm]}_{'backward' if backward else 'forward'}"
+        prefix = PREFIXES.get(plan.algorithm, plan.algorithm)
+        name = f"{prefix}_{'backward' if backward else 'forward'}"
         kernel = (card.architecture, name, precision, 7 if has_aspect else 4)
         registers = max(resource(Kernel(*kernel, each, plan.layout), "REG") for each in (0, 1))
         limits = (card.architecture, card.shared_bytes, plan.threads, registers)
         resident = resident_blocks(*limits, plan.shared_bytes, plan.shared_bytes > 48 * 1024)
         assert plan.slices * plan.units >= hidden
-        assert 0 < plan.blocks <= resident * multiprocessors
+        needed = 1 if plan.algorithm == "one_block" else plan.blocks  # at once
+        assert 0 < needed <= resident * multiprocessors
 
     check()
-    assert (
-        len(seen) == 2 * emulator.LAYOUT_COUNT + 3 + 1
-    )  # wide or not; three widths of slice, and per step
+    # Wide or not; four sizes of one block; three widths of slice; and per step.
+    assert len(seen) == 2 * emulator.LAYOUT_COUNT + 4 + 3 + 1
 
 
 def algorithms(card, batch, hidden, precision):

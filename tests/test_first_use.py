@@ -76,10 +76,12 @@ faults = pytest.mark.parametrize(
 
 def test_a_plan_is_checked_once_at_its_own_size_whatever_the_steps_and_batch(checked_cases):
     run()
-    assert emulator.log().cooperative == 3  # both passes of the check, and the call itself
+    with_its_check = emulator.log().products
+    run()
+    assert emulator.log().products == 1 < with_its_check  # with x, which a check has too
     for steps, batch in [(2, 3), (7, 1), (1, 40)]:
         run(steps=steps, batch=batch).sum().backward()
-        assert emulator.log().cooperative == 2
+        assert emulator.log().products == 2
     run(hidden=7)
     assert [(case.hidden, "aspect" in case.parts) for case in checked_cases] == [
         (6, False),
@@ -127,11 +129,11 @@ def test_the_check_ignores_and_keeps_the_callers_state(checked_cases):
 @pytest.mark.parametrize("backend", ["auto", "cuda"])
 def test_a_failed_algorithm_gives_way_to_the_next(monkeypatch, backend, fault, reason):
     with monkeypatch.context() as patch:
-        break_algorithms(patch, ["registers"], fault)
-        with pytest.warns(RuntimeWarning, match=f"'registers' algorithm.*{reason}"):
-            assert algorithm(backend) == "persistent"
-    assert algorithm(backend) == "persistent"
-    assert algorithm(backend, torch.float16) == "registers"
+        break_algorithms(patch, ["one_block"], fault)
+        with pytest.warns(RuntimeWarning, match=f"'one_block' algorithm.*{reason}"):
+            assert algorithm(backend) == "registers"
+    assert algorithm(backend) == "registers"
+    assert algorithm(backend, torch.float16) == "one_block"
 
 
 @faults
