@@ -7,8 +7,9 @@ import warnings
 import torch
 
 from . import backends
+from ._call import DTYPES
 from .backends import selfcheck
-from .backends.contract import DTYPES, Kernel
+from .backends.contract import Kernel
 from .backends.gpu import GpuKernel
 
 _CASES = [
@@ -20,11 +21,11 @@ _CASES = [
 def _check(name: str, device: torch.device) -> bool:
     """Prints a line for each dtype and algorithm that can run. False if any result is wrong."""
     kernel, passed = backends.KERNELS[name], True
-    obstacles = {dtype: kernel.obstacle(device, dtype) for dtype in DTYPES}
-    if all(obstacles.values()):
-        print(f"  {name}: cannot run: {obstacles[torch.float32]}")
+    reasons = {dtype: kernel.why_unavailable(device, dtype) for dtype in DTYPES}
+    if all(reasons.values()):
+        print(f"  {name}: cannot run: {reasons[torch.float32]}")
         return True
-    for dtype, reason in obstacles.items():
+    for dtype, reason in reasons.items():
         label = f"  {name} {str(dtype).removeprefix('torch.'):8}"
         if reason:
             print(f"{label} cannot run: {reason}")

@@ -8,7 +8,7 @@ tests/test_internals.py has a test for each.
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -18,12 +18,6 @@ from torch import Tensor
 is_under_torch_func = torch._C._are_functorch_transforms_active
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing  # which torch.compile cannot follow
-
-# True under autograd.grad(is_grads_batched=True), which has a vmap of its own.
-is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor
-
-# True of the gradient of sgn, say, which has no memory behind it.
-is_lazy_zero = Tensor._is_zerotensor
 
 cudnn_is_enabled = torch._C._get_cudnn_enabled  # torch.backends.cudnn.enabled
 
@@ -78,8 +72,27 @@ def is_transformed() -> bool:
     return is_under_torch_func() or torch.autograd.forward_ad._current_level >= 0
 
 
-def is_wrapped_by_torch_func(tensor: Tensor) -> bool:
-    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+def is_backward_transformed(grads: Sequence[Tensor | None], is_watched: bool) -> bool:
+    """Whether this backward pass is itself being differentiated or batched."""
+    if torch.is_grad_enabled() or is_transformed():
+        return True
+    if not (is_watched and torch.compiler.is_compiling()):  # which could not follow this
+        for grad in grads:  # autograd.grad(is_grads_batched=True) has a vmap of its own
+            if grad is not None and torch._C._functorch.is_legacy_batchedtensor(grad):
+                return True
+    return False
+
+
+def without_lazy_zeros(grads: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
+    """None for the gradient of sgn, say, which has no memory behind it."""
+    return tuple([None if grad is None or grad._is_zerotensor() else grad for grad in grads])
+
+
+def without_torch_func(tensor: Tensor) -> Tensor:
+    """The plain tensor inside torch.func's wrappers, with all that vmap has batched."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def below_autograd() -> AbstractContextManager[Any]:

@@ -1,9 +1,8 @@
-"""The kernels as torch operators, which is what torch.compile and torch.export see.
+"""The kernels as torch operators, which is what compilers, tracers and modes see.
 
-`aalstm::layer` is the differentiable one; _autograd.py builds its derivative from the other two.
-`inputs` is always `Inputs.flatten()`, and the last arguments are the fields of `Extras`. Exported
-programs name these operators, so a schema can only grow defaults. A plain eager call goes straight
-to its kernel: the dispatcher costs more than a small layer does.
+`aalstm::layer` is the differentiable one; _tracing.py builds its derivative from the other two.
+Exported programs name these operators, so a schema can only grow defaults. A plain eager call goes
+straight to its kernel: the dispatcher costs more than a small layer does.
 """
 
 from collections.abc import Sequence
@@ -13,14 +12,19 @@ import torch
 from torch import Tensor
 
 from . import _internals
-from .backends import KERNELS
-from .backends.contract import (
+from ._call import (
+    Call,
+    DeviceLengths,
     Extras,
-    Flat,
-    empty_gradients,
-    empty_outputs,
-    unflatten,
+    Inputs,
+    OutputGradients,
+    Outputs,
+    Packing,
+    name_inputs,
 )
+from ._padding import Padded
+from .backends import KERNELS
+from .backends.contract import Results, empty_gradients, empty_outputs, lengths_of, sizes
 
 library = torch.library.Library("aalstm", "DEF")
 _ARGUMENTS = "Tensor?[] inputs, Tensor? lengths, str backend"
@@ -35,10 +39,6 @@ library.define(
     f"layer_backward({_ARGUMENTS}, Tensor y, Tensor reserve, Tensor?[] grad_outputs, "
     f"bool[] wanted, {EXTRAS}) -> Tensor[]"
 )
-layer = torch.ops.aalstm.layer.default
-layer_forward = torch.ops.aalstm.layer_forward.default
-layer_backward = torch.ops.aalstm.layer_backward.default
-
 
 _PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter, type(None)])
 
@@ -55,64 +55,82 @@ def needs_operator(tensors: Sequence[Any]) -> bool:
     )
 
 
-def as_extras(fields: Sequence[Any]) -> Extras | None:
-    """The dispatcher leaves out the last arguments if they are the defaults."""
-    return Extras(*fields) if fields else None
+def as_arguments(backend: str, padded: Call) -> tuple[Any, ...]:
+    """Those that every operator starts with. Only through c0 can they give c_n its own dtype."""
+    if padded.c0 is None and padded.c_dtype != padded.dtype:
+        directions, _, batch, hidden = sizes(padded)
+        zeros = padded.x.new_zeros(directions, batch, hidden, dtype=padded.c_dtype)
+        return [*padded[:3], zeros, *padded.inputs()[4:]], lengths_of(padded), backend
+    return padded.inputs(), lengths_of(padded), backend
 
 
-def in_memory(gradients: Flat) -> Flat:
-    return [None if g is None or _internals.is_lazy_zero(g) else g for g in gradients]
+def as_call(inputs: Inputs, lengths: Tensor | None, extras: Sequence[Any]) -> Call:
+    """The inverse. The dispatcher leaves out the last arguments if they are the defaults."""
+    if len(inputs) not in (11, 12, 18, 20) or inputs[0] is None:
+        raise ValueError(f"got {len(inputs)} inputs, expected x and those of 1 or 2 directions")
+    x, *_ = named = name_inputs(inputs, 1 + (len(inputs) >= 18))
+    c_dtype = (x if inputs[3] is None or x.itemsize > 2 else inputs[3]).dtype
+    on_device = None if lengths is None else DeviceLengths(lengths)
+    return Call(*named, x.dtype, c_dtype, on_device, False, Extras(*extras) if extras else None)
 
 
-def _present(gradients: Flat) -> list[Tensor]:
-    return [gradient for gradient in gradients if gradient is not None]
-
-
-def _layer(inputs: Flat, lengths: Tensor | None, backend: str, *extras: Any) -> tuple[Tensor, ...]:
-    y, h_n, c_n, _ = KERNELS[backend].forward(inputs, lengths, as_extras(extras), None, False)
+def layer(backend: str, padded: Call) -> Outputs:
+    y, h_n, c_n = torch.ops.aalstm.layer.default(
+        *as_arguments(backend, padded), *padded.extras or ()
+    )
     return y, h_n, c_n
 
 
-def _layer_forward(
-    inputs: Flat, lengths: Tensor | None, backend: str, *extras: Any
-) -> tuple[Tensor, ...]:
-    return tuple(KERNELS[backend].forward(inputs, lengths, as_extras(extras), None, True))
+def forward(backend: str, padded: Call) -> Results:
+    arguments = *as_arguments(backend, padded), *(padded.extras or ())
+    y, h_n, c_n, reserve = torch.ops.aalstm.layer_forward.default(*arguments)
+    return y, h_n, c_n, reserve, None
 
 
-def _layer_backward(
-    inputs: Flat,
-    lengths: Tensor | None,
+def backward(
     backend: str,
+    call: Call,
     y: Tensor,
-    reserve: Tensor,
-    grad_outputs: Flat,
+    reserve: Any,
+    grads: OutputGradients,
     wanted: Sequence[bool],
-    *extras: Any,
-) -> list[Tensor]:
-    call = inputs, lengths, as_extras(extras), None
-    return _present(KERNELS[backend].backward(*call, y, reserve, in_memory(grad_outputs), wanted))
+) -> list[Tensor | None]:
+    """Of any call, since a forward pass that nothing was watching need not have been padded."""
+    padded = Padded(call)
+    if isinstance(call.lengths, Packing):  # whose reserve has no room for the padding
+        reserve = forward(backend, padded.call)[3]
+    grads = [None if grads[0] is None else padded.pad(grads[0]), *grads[1:]]
+    arguments = *as_arguments(backend, padded.call), padded.pad(y), reserve, grads, wanted
+    found = iter(torch.ops.aalstm.layer_backward.default(*arguments, *call.extras or ()))
+    dx, *others = [next(found) if want else None for want in wanted]
+    return [None if dx is None else padded.unpad(dx), *others]  # autograd restores their dtypes
 
 
-def _fake_layer(inputs: Flat, _: object, backend: str, *extras: Any) -> tuple[Tensor, ...]:
-    return tuple(empty_outputs(unflatten(inputs, as_extras(extras))))
+def _layer(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+    return KERNELS[backend].forward(as_call(inputs, lengths, extras), False)[:3]
 
 
-def _fake_layer_forward(inputs: Flat, _: object, backend: str, *extras: Any) -> tuple[Tensor, ...]:
-    arguments = unflatten(inputs, as_extras(extras))
-    return (*empty_outputs(arguments), KERNELS[backend].empty_reserve(arguments))
+def _layer_forward(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+    return KERNELS[backend].forward(as_call(inputs, lengths, extras), True)[:4]
 
 
-def _fake_layer_backward(
-    inputs: Flat,
-    lengths: Tensor | None,
-    backend: str,
-    y: Tensor,
-    reserve: Tensor,
-    grad_outputs: Flat,
-    wanted: Sequence[bool],
-    *extras: Any,
-) -> list[Tensor]:
-    return _present(empty_gradients(inputs, wanted))
+def _layer_backward(inputs: Inputs, lengths: Tensor | None, backend: str, *rest: Any) -> Any:
+    y, reserve, grads, wanted, *extras = rest
+    call, grads = as_call(inputs, lengths, extras), _internals.without_lazy_zeros(grads)
+    return [g for g in KERNELS[backend].backward(call, y, reserve, grads, wanted) if g is not None]
+
+
+def _fake_layer(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+    return empty_outputs(as_call(inputs, lengths, extras))
+
+
+def _fake_layer_forward(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+    call = as_call(inputs, lengths, extras)
+    return *empty_outputs(call), KERNELS[backend].empty_reserve(call)
+
+
+def _fake_layer_backward(inputs: Inputs, lengths: Tensor | None, backend: str, *rest: Any) -> Any:
+    return [g for g in empty_gradients(as_call(inputs, lengths, ()), rest[3]) if g is not None]
 
 
 for _name, _real, _fake in (

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from . import _migrations
+from ._call import Weights
 from ._validation import Operands
-from .backends.contract import WEIGHT_NAMES
 
 Shapes = dict[str, tuple[int, ...]]
 
+_WEIGHT_NAMES = Weights._fields
 ASPECT_NAMES = ("weight_aa", "weight_ha", "bias_a")
 
 # The default of `aspect`, which has to be given although `hx` before it need not be.
@@ -43,7 +45,7 @@ class AspectModule(nn.Module):
     """Holds one set of parameters for each suffix (`_l0_reverse`, say), and `weight_ap`."""
 
     weight_ap: nn.Parameter | None
-    _lacks_values = False  # built on the meta device, or with torch.nn.init switched off
+    _lacks_values: bool  # built on the meta device, or with torch.nn.init switched off
 
     def __init__(
         self,
@@ -69,6 +71,9 @@ class AspectModule(nn.Module):
         projected = aspect_size != hidden_size
         self.register_parameter("weight_ap", new((hidden_size, aspect_size)) if projected else None)
         self.reset_parameters()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.module_state(state))
 
     def reset_parameters(self) -> None:
         self._draw(self.parameters())
@@ -112,12 +117,11 @@ class AspectModule(nn.Module):
         shape = self._shapes_by_suffix[suffix][name]
         return operands.take(name + suffix, self._current(name + suffix), shape)
 
-    def _take_weights(self, operands: Operands, suffix: str, has_aspect: bool) -> list[Any]:
-        """The fields of `Weights`."""
+    def _take_weights(self, operands: Operands, suffix: str, has_aspect: bool) -> Weights:
         shapes = self._shapes_by_suffix[suffix]
-        tensors: list[Tensor | None] = []
+        tensors: list[Any] = []
         registered, hidden, take = self._parameters, self.__dict__, operands.take
-        for name in WEIGHT_NAMES:
+        for name in _WEIGHT_NAMES:
             if name in shapes and (has_aspect or name not in ASPECT_NAMES):
                 full = name + suffix  # looked up as in `_current`
                 is_plain = full in registered and full not in hidden
@@ -125,7 +129,7 @@ class AspectModule(nn.Module):
                 tensors.append(take(full, tensor, shapes[name]))
             else:
                 tensors.append(None)
-        return tensors
+        return Weights(*tensors)
 
     def _take_aspect(
         self, operands: Operands, aspect: Tensor | None, batch: tuple[int, ...]

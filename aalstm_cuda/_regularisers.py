@@ -1,22 +1,18 @@
 """Draws the regularisers' masks from torch's generator, alike for every backend and dtype."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from .backends.contract import WEIGHT_NAMES, state_dtype
+from ._call import Weights, state_dtype
 
-_RECURRENT = ("weight_hh", "weight_ha")
 _STEPS = 2**16  # of a probability that is drawn from 16 bits
 
 
-def drop_weights(weights: list[Any], probability: float) -> list[Any]:
-    """DropConnect: the fields of `Weights`, with masked copies of the recurrent ones."""
-    return [
-        _dropped(weight, probability) if name in _RECURRENT and weight is not None else weight
-        for name, weight in zip(WEIGHT_NAMES, weights, strict=True)
-    ]
+def drop_weights(w: Weights, probability: float) -> Weights:
+    """DropConnect: with masked copies of the recurrent weights."""
+    weight_hh = _dropped(w.weight_hh, probability)
+    weight_ha = None if w.weight_ha is None else _dropped(w.weight_ha, probability)
+    return Weights(w.weight_ih, weight_hh, w.bias_ih, w.bias_hh, w.weight_aa, weight_ha, w.bias_a)
 
 
 def _dropped(weight: Tensor, probability: float) -> Tensor:

@@ -1,38 +1,49 @@
-"""Which backend takes a call of the layer or the cell."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Which backend takes a call, and whether directly or where compilers and tracers can see it."""
 
 import torch
-from torch import Tensor
 
 from . import _internals, _projection, backends
-from ._autograd import run_layer
-from ._ragged import Ragged
-from .backends.contract import Extras, Form
+from ._call import Call, Outputs
+from ._function import run_fused
+from ._operators import needs_operator
+from ._padding import Padded, in_one_dtype
+from ._tracing import run_visibly
 from .backends.gpu import FailedCheckError
 
 
-def run(
-    requested: str,
-    device: torch.device,
-    flat: list[Any],
-    extras: Extras | None,
-    form: Form,
-    ragged: Ragged | None,
-    projects: bool = False,
-) -> Sequence[Tensor]:
-    """`run_layer` on the backend that was requested, or that "auto" picks."""
-    is_compiling, run_it = torch.compiler.is_compiling(), run_layer
-    backend = backends.choose(requested, device, form.dtype, is_compiling)
-    if projects and backends.lacks_projections(backend) and not _internals.is_exporting_onnx():
-        if _projection.can_fold(extras):
-            run_it = _projection.run_folded
-        else:
-            backend = backends.for_masked_projection(requested)
+def run(requested: str, call: Call) -> Outputs:
+    """On the backend that was requested, or that "auto" picks."""
+    is_compiling = torch.compiler.is_compiling()
+    backend = backends.choose(requested, call.x.device, call.dtype, is_compiling)
     if is_compiling:
-        return run_it(flat, extras, form, ragged, backend)
+        return _run_on(backend, requested, call)
     try:
-        return run_it(flat, extras, form, ragged, backend)
+        return _run_on(backend, requested, call)
     except FailedCheckError:  # so `choose` now passes that backend over, or refuses it
-        return run(requested, device, flat, extras, form, ragged, projects)
+        return run(requested, call)
+
+
+def _run_on(backend: str, requested: str, call: Call) -> Outputs:
+    if (
+        call.weight_hr
+        and backends.lacks_projections(backend)
+        and not _internals.is_exporting_onnx()
+    ):
+        if _projection.can_fold(call):
+            folded = _projection.Folded(call)
+            return folded.restore(_run_on(backend, requested, folded.call))
+        backend = backends.for_masked_projection(requested)
+
+    inputs = call.inputs()
+    is_watched = needs_operator(inputs + call.constants())
+    if is_watched or backend == "reference" or _internals.is_transformed():
+        padded = Padded(call)
+        return padded.restore(run_visibly(backend, padded.call))
+    kernel = backends.KERNELS[backend]
+    if kernel.needs_padding:
+        padded = Padded(call)
+        return padded.restore(run_fused(backend, padded.call, padded.call.inputs()))
+    if kernel.needs_one_dtype and call.dtype.itemsize == 2:
+        call = in_one_dtype(call)
+        inputs = call.inputs()
+    return run_fused(backend, call, inputs)

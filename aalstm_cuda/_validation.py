@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._call import DTYPES
 from .backends import NAMES
-from .backends.contract import DTYPES
 
 
 def check_size(name: str, value: Any, least: int = 1) -> int:

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from . import _internals, _route
-from ._forms import in_dtype
+from ._call import Call, Weights
 from ._operators import needs_operator
 from ._parameters import REQUIRED, AspectModule, direction_shapes
 from ._validation import Operands, check_backend, check_rank, check_size, check_state_pair
 from .backends import reference
-from .backends.contract import Form, Weights
 
 
 class AALSTMCell(AspectModule):
@@ -20,7 +19,6 @@ class AALSTMCell(AspectModule):
     `aspect_size` and `backend` are as in `AALSTM`, which is faster for whole sequences.
     """
 
-    backend = "auto"  # for modules pickled without it
     weight_ih: Tensor
 
     def __init__(
@@ -72,8 +70,9 @@ class AALSTMCell(AspectModule):
         rows = None if batch else (None, None)  # the index that makes (1, B, size)
         if aspect is not None and not batch:
             aspect = aspect[None]
-        flat = [x[rows], aspect, None if h is None else h[rows], c[rows], *weights]
-        _, h, c = _route.run(self.backend, operands.device, flat, None, Form(operands.dtype), None)
+        h = None if h is None else h[rows]
+        call = Call(x[rows], aspect, h, c[rows], (weights,), (), operands.dtype, c.dtype)
+        _, h, c = _route.run(self.backend, call)
         return h.view(*shape), c.view(*shape)
 
     def extra_repr(self) -> str:
@@ -88,8 +87,9 @@ class AALSTMCell(AspectModule):
 
 
 def _plain_step(tensors: list[Any], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    x: Any
     x, aspect, h, c, *weights = tensors
-    x, aspect, h, *weights = in_dtype([x, aspect, h, *weights], dtype)
+    x, aspect, h, *weights = [t if t is None else t.to(dtype) for t in (x, aspect, h, *weights)]
     w, h = Weights(*weights), torch.zeros_like(c, dtype=dtype) if h is None else h
     h, c = reference.step(*reference.known_terms(x, aspect, w), h, c, aspect, w)
     return h.to(dtype), c

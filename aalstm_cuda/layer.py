@@ -1,16 +1,23 @@
 """AALSTM: stacking, packing, dropout and the argument conventions of nn.LSTM."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from . import _regularisers, _route
+from ._call import Call, DeviceLengths, Extras, HostLengths, Lengths, Outputs
+from ._lengths import (
+    Integers,
+    checked_index,
+    checked_lengths,
+    checked_packing,
+    on_device,
+    select_sequences,
+)
 from ._parameters import ASPECT_NAMES, REQUIRED, AspectModule, direction_shapes
-from ._ragged import Integers, Packing, Ragged, checked_index, checked_lengths
 from ._validation import (
     Operands,
     check_backend,
@@ -20,7 +27,6 @@ from ._validation import (
     check_size,
     check_state_pair,
 )
-from .backends.contract import BATCH_FIRST, PACKED, STEPS_FIRST, Extras, Form
 
 State = tuple[Tensor, Tensor]
 
@@ -55,7 +61,6 @@ class AALSTM(AspectModule):
 
     mode = "LSTM"
     weight_ih_l0: Tensor
-    recurrent_dropout = weight_dropout = zoneout = 0.0  # for modules pickled without them
 
     def __init__(
         self,
@@ -173,20 +178,18 @@ class AALSTM(AspectModule):
                 that it reads. Work on a sequence that several rows read is done once.
             return_cells: Adds a third result: the last layer's c, laid out like the output.
         """
-        operands, layout = Operands(self._current("weight_ih_l0")), STEPS_FIRST
+        operands, batch_first = Operands(self._current("weight_ih_l0")), False
         check_backend(self.backend)
-        ragged: Ragged | None = None
+        ragged: Lengths | None = None
         if isinstance(input, PackedSequence):
             if lengths is not None:
                 raise ValueError("lengths was given with a PackedSequence, expected None")
             check_rank("input.data", input.data, (2,))
+            if input_index is not None:
+                input, input_index = select_sequences(input, input_index), None
             x, batched = self._take_input(operands, "input.data", input.data), True
-            ragged = packing = Packing(input)
-            rows = packing.batch
-            if input_index is None:
-                layout = PACKED
-            else:
-                x = packing.pad(x)
+            ragged = checked_packing(input)
+            rows: Any = (ragged.batch_sizes if ragged.traced_sizes is None else ragged.traced_sizes)[0]
         else:
             check_rank("input", input, (2, 3) if input_index is None else (3,))
             x, batched = self._take_input(operands, "input", input), input.dim() == 3
@@ -194,12 +197,15 @@ class AALSTM(AspectModule):
                 x = x.unsqueeze(1)
             steps, rows, _ = x.shape
             if batched and self.batch_first:
-                layout, steps, rows = BATCH_FIRST, rows, steps
+                batch_first, steps, rows = True, rows, steps
             if lengths is not None:
                 ragged = checked_lengths(lengths, steps, rows, operands.device)
-        if input_index is not None:
-            input_index = checked_index(input_index, rows, operands.device)
-            rows, ragged = input_index.shape[0], ragged and ragged.select(input_index)
+            if input_index is not None:
+                input_index = checked_index(input_index, rows, operands.device)
+                rows = input_index.shape[0]
+                if isinstance(ragged, (HostLengths, DeviceLengths)):
+                    own = on_device(ragged, steps, operands.device).index_select(0, input_index)
+                    ragged = DeviceLengths(own)
 
         batch = (rows,) if batched else ()
         state = None if hx is None else self._take_state(operands, hx, batch)
@@ -207,18 +213,14 @@ class AALSTM(AspectModule):
         if aspect is not None and not batched:
             aspect = aspect.unsqueeze(0)
         y, h_n, c_n = self._run(
-            operands, x, layout, rows, ragged, state, aspect, input_index, bool(return_cells)
+            operands, x, batch_first, rows, ragged, state, aspect, input_index, bool(return_cells)
         )
 
         outputs: list[Any] = list(y.unbind()) if return_cells else [y]
         if return_cells and self.proj_size:
             outputs[0] = outputs[0][..., : self.proj_size * (1 + self.bidirectional)]
         if isinstance(input, PackedSequence):
-            if input_index is None or ragged is None:
-                outputs = [PackedSequence(each, *input[1:]) for each in outputs]
-            else:  # another batch, whose sizes the host has to learn
-                on_host = ragged.on_device().cpu()
-                outputs = [pack_padded_sequence(each, on_host, False, False) for each in outputs]
+            outputs = [PackedSequence(each, *input[1:]) for each in outputs]
         elif not batched:
             outputs = [each.squeeze(1) for each in outputs]
             h_n, c_n = h_n.squeeze(1), c_n.squeeze(1)
@@ -240,38 +242,34 @@ class AALSTM(AspectModule):
         self,
         operands: Operands,
         x: Tensor,
-        layout: int,
+        batch_first: bool,
         rows: int,
-        ragged: Ragged | None,
+        lengths: Lengths | None,
         state: State | None,
         aspect: Tensor | None,
         input_index: Tensor | None,
         return_cells: bool,
-    ) -> Sequence[Tensor]:
-        """All layers. x and y have `layout`, and what passes between layers is steps first."""
-        h_n, c_n = [], []
+    ) -> Outputs:
+        """All layers."""
+        h_n, c_n, h0, c0 = [], [], None, None
+        c_dtype = operands.dtype if state is None else state[1].dtype
         for layer in range(self.num_layers):
             suffixes, is_last = _suffixes(layer, self.bidirectional), layer == self.num_layers - 1
-            if layer:
-                x = nn.functional.dropout(x, self.dropout, self.training)
-            flat = [x, aspect, None, None]
+            if layer and self.training and self.dropout:  # steps first, as nn.LSTM draws it
+                x = nn.functional.dropout(x.transpose(0, int(batch_first)), self.dropout)
+                x = x.transpose(0, int(batch_first))
             if state is not None:
                 own = slice(layer * len(suffixes), (layer + 1) * len(suffixes))
-                flat = [x, aspect, *(each if self.num_layers == 1 else each[own] for each in state)]
-            for suffix in suffixes:
-                weights = self._take_weights(operands, suffix, aspect is not None)
-                if self.training and self.weight_dropout:
-                    weights = _regularisers.drop_weights(weights, self.weight_dropout)
-                flat += weights
+                h0, c0 = state if self.num_layers == 1 else (state[0][own], state[1][own])
+            weights = [self._take_weights(operands, each, aspect is not None) for each in suffixes]
+            if self.training and self.weight_dropout:
+                weights = [_regularisers.drop_weights(w, self.weight_dropout) for w in weights]
+            projected = suffixes if self.proj_size else ()
+            weight_hr = [self._take_parameter(operands, "weight_hr", each) for each in projected]
             extras = self._extras(x, rows, None if layer else input_index, return_cells and is_last)
-            form = Form(
-                operands.dtype, STEPS_FIRST if layer else layout, layout if is_last else STEPS_FIRST
-            )
-            if projects := self.proj_size > 0:
-                flat += [self._take_parameter(operands, "weight_hr", each) for each in suffixes]
-            x, h, c = _route.run(
-                self.backend, operands.device, flat, extras, form, ragged, projects
-            )
+            tensors = x, aspect, h0, c0, tuple(weights), tuple(weight_hr)
+            call = Call(*tensors, operands.dtype, c_dtype, lengths, batch_first, extras)
+            x, h, c = _route.run(self.backend, call)
             if self.num_layers == 1:
                 return x, h, c
             h_n.append(h)

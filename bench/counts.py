@@ -9,10 +9,10 @@ from unittest import mock
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from aalstm_cuda import _ragged
+from aalstm_cuda import _lengths
 
 from .batches import make_batches
-from .cases import Case
+from .cases import SUITES, Case
 from .contenders import Contender, make_run
 
 _CPU = torch.device("cpu")
@@ -46,6 +46,13 @@ def peak_megabytes(case: Case) -> float:
     return float(max(itertools.accumulate(sizes)) / 1e6)
 
 
+def packed_and_dense_megabytes(case: Case) -> tuple[float, float]:
+    """The dense batch has as many sequences, and to the nearest step as many tokens."""
+    batch, steps = len(case.lengths), round(sum(case.lengths) / len(case.lengths))
+    dense = replace(case, lengths=(), batch=batch, steps=steps, form="padded")
+    return peak_megabytes(case), peak_megabytes(dense)
+
+
 def backward_log(case: Case) -> Any:
     """Of one batch of median length, which is really run."""
     run = _prepared(case, slice(6, 7) if case.steps is None else slice(1), stubbed=False)
@@ -57,7 +64,7 @@ def backward_log(case: Case) -> Any:
 
 
 # A tensor of lengths then counts as one on the device.
-@mock.patch.object(_ragged, "_is_readable", mock.Mock(return_value=False))
+@mock.patch.object(_lengths, "_is_readable", mock.Mock(return_value=False))
 def main() -> None:
     emulator.install_for_good(checked=True)
     for precision, form in itertools.product(
@@ -67,6 +74,10 @@ def main() -> None:
         print(f"B=16, {precision}, {form}: {count} launches")
     for case in (_PAPER, replace(_PAPER, precision="fp16"), replace(_LARGE, form="padded"), _LARGE):
         print(f"B={case.batch}, {case.precision}, {case.form}: {peak_megabytes(case):.1f} MB")
+
+    for case in SUITES["packed"][3:]:
+        packed, dense = packed_and_dense_megabytes(replace(case, precision="fp16", has_aspect=True))
+        print(f"{case.name}, fp16: {packed:.1f} MB packed, {dense:.1f} MB as a dense batch")
 
     step, ragged = backward_log(replace(_LARGE, steps=1)), backward_log(_LARGE)
     lengths = _LARGE.batch_lengths()[6]

@@ -10,6 +10,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from aalstm_cuda import AALSTM
+from aalstm_cuda._call import Call, Weights
 from aalstm_cuda.backends import cuda
 from aalstm_cuda.backends.cuda import CudaKernel
 
@@ -60,17 +61,18 @@ class _Recurrence:
     ) -> None:
         draw = partial(torch.randn, device="cuda", dtype=dtype)
         layer = AALSTM(8, hidden, bidirectional=directions == 2, device="cuda", dtype=dtype)
-        weights = [weight.detach() for each in layer.all_weights for weight in each]
-        h0 = draw(directions, batch, hidden)
-        flat = [draw(steps, batch, 8), draw(batch, hidden), h0, None, *weights]
-        self.call, self.wanted = (flat, None, None, None), [each is h0 for each in flat]
+        weights = tuple(Weights(*(w.detach() for w in each)) for each in layer.all_weights)
+        x, aspect, h0 = draw(steps, batch, 8), draw(batch, hidden), draw(directions, batch, hidden)
+        self.call = Call(x, aspect, h0, None, weights, (), dtype, dtype)
+        self.wanted = [each is h0 for each in self.call.inputs()]
         self.upstream = (draw(steps, batch, directions * hidden), None, None)
 
     def times(self, kernel: CudaKernel) -> tuple[float, float]:
         """The first call checks the plan against the reference, and raises if it is off."""
-        y, _, _, reserve = kernel.forward(*self.call, True)
-        backward = partial(kernel.backward, *self.call, y, reserve, self.upstream, self.wanted)
-        return _microseconds(partial(kernel.forward, *self.call, True)), _microseconds(backward)
+        y, _, _, reserve, _ = kernel.forward(self.call, True)
+        assert reserve is not None
+        backward = partial(kernel.backward, self.call, y, reserve, self.upstream, self.wanted)
+        return _microseconds(partial(kernel.forward, self.call, True)), _microseconds(backward)
 
 
 def _plans(copies: list[int]) -> Iterator[tuple[str, CudaKernel]]:

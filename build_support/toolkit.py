@@ -44,14 +44,14 @@ def users_options() -> list[str]:
 def requirements() -> list[str]:
     """What pip must add to the build's environment."""
     machine = _target()
-    if _obstacle(machine) or not _may_fetch(machine) or _find_nvcc(machine)[0]:
+    if _why_unbuildable(machine) or not _may_fetch(machine) or _find_nvcc(machine)[0]:
         return []
     return [wheels.requirement(machine.cards)]
 
 
 def plan() -> Plan:
     machine = _target()
-    if not (reason := _obstacle(machine)):
+    if not (reason := _why_unbuildable(machine)):
         nvcc, passed_over = _find_nvcc(machine)
         for each in passed_over:
             print(f"Passed over: {each}")
@@ -73,7 +73,7 @@ def _target() -> driver.Driver:
     return driver.Driver(None, []) if _switch() == "1" and not machine.cards else machine
 
 
-def _obstacle(machine: driver.Driver) -> str:
+def _why_unbuildable(machine: driver.Driver) -> str:
     """What no nvcc would overcome."""
     oldest = f"the kernels need sm_{architectures.OLDEST} or later"
     if _switch() == "0":

@@ -1,12 +1,19 @@
-// The arrays of one layer's call, as aalstm_cuda/backends/contract.py names them.
+// The arrays of one layer's call, as aalstm_cuda/_call.py names them.
 //
-// All are contiguous and none overlaps another. A null input is absent (zeros); a null gradient is
-// not wanted, and is not computed.
+// All are contiguous but those that have Strides, and no result overlaps another array. A null
+// input is absent (zeros); a null gradient is not wanted, and is not computed.
 #pragma once
 
 #include "shape.h"
 
 namespace aalstm {
+
+// Where a tensor has each token's row, in elements. A packed tensor has rows for live tokens alone,
+// `sequence` apart.
+struct Strides {
+  Index step, sequence, column;
+  bool is_packed;
+};
 
 // One direction's parameters, or their gradients.
 template <class Array>
@@ -21,7 +28,7 @@ struct WeightsOf {
 };
 
 // The differentiable arguments of a layer, or their gradients. Here and in Outputs, the cell state
-// may be wider than the rest.
+// may have more bits than the rest.
 template <class Array, class StateArray = Array>
 struct InputsOf {
   Array x;        // (T, S, I), where S is B unless there is an input_index

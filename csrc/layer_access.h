@@ -1,15 +1,24 @@
-// Reads a call of aalstm_cuda/backends/contract.py into its twins of arguments.h, and has torch
+// Reads a `Call` of aalstm_cuda/_call.py into its twins of arguments.h, and has torch
 // allocate its results.
 #pragma once
 
 #include <array>
 
 #include "arguments.h"
-#include "tensor_access.h"
+#include "lengths_access.h"
 
 namespace aalstm {
 
-// The inputs or their gradients, as `Inputs.flatten()` orders them.
+namespace fields {
+inline const Name x("x"), aspect("aspect"), h0("h0"), c0("c0"), weights("weights"),
+    weight_hr("weight_hr"), dtype("dtype"), c_dtype("c_dtype"), lengths("lengths"),
+    batch_first("batch_first"), extras("extras");
+}
+
+// How a kernel needs a tensor of tokens: Tensor::strided or Tensor::in_rows.
+using ReadTokens = Tensor (*)(py::handle);
+
+// The inputs or their gradients, as `Call.inputs()` orders them.
 struct FlatInputs {
   enum { kX, kAspect, kH0, kC0, kWeightIh, kWeightHh };
   static constexpr int kShared = kWeightIh, kPerDirection = 7;
@@ -20,20 +29,23 @@ struct FlatInputs {
 
   FlatInputs() = default;
 
-  // All come out contiguous, but for x if it `keeps_strides`.
-  FlatInputs(py::handle given, bool keeps_strides) {
-    const py::object all = checked(PySequence_Fast(given.ptr(), "the inputs are not a sequence"));
-    const Index count = PySequence_Fast_GET_SIZE(all.ptr());
-    directions = (count - kShared) / kPerDirection;
-    has_projections = count > first_projection();
-    if (directions < 1 || directions > kMaxDirections || count != size()) {
-      throw py::value_error("got " + std::to_string(count) +
-                            " inputs, expected those of 1 or 2 directions");
+  // All but x come out contiguous.
+  FlatInputs(py::handle call, ReadTokens read_tokens) {
+    const py::tuple weights = call.attr(fields::weights), weight_hr = call.attr(fields::weight_hr);
+    directions = static_cast<Index>(weights.size()), has_projections = !weight_hr.empty();
+    if (directions < 1 || directions > kMaxDirections ||
+        (has_projections && weight_hr.size() != weights.size())) {
+      throw py::value_error("the weights are not those of 1 or 2 directions");
     }
-    for (Index i = 0; i < count; ++i) {
-      const py::handle each = PySequence_Fast_GET_ITEM(all.ptr(), i);
-      tensors[i] = i == kX && keeps_strides ? Tensor::strided(each) : Tensor::dense(each);
+    Tensor* next = tensors.data();
+    *next++ = read_tokens(call.attr(fields::x));
+    for (const Name* name : {&fields::aspect, &fields::h0, &fields::c0})
+      *next++ = Tensor::dense(call.attr(*name));
+    for (const py::handle direction : weights) {
+      const auto each = direction.cast<py::tuple>();
+      for (int i = 0; i < kPerDirection; ++i) *next++ = Tensor::dense(each[i]);
     }
+    for (const py::handle each : weight_hr) *next++ = Tensor::dense(each);
   }
 
   Index first_projection() const { return kShared + directions * kPerDirection; }
@@ -48,6 +60,9 @@ struct FlatInputs {
       if (tensors[i].exists() && wanted[i].cast<bool>())
         gradients.tensors[i] = tensors[i].empty_like(dtype);
     }
+    // empty_like orders the dimensions by their strides, which x's may leave in doubt.
+    if (Tensor& dx = gradients.tensors[kX]; !dx.has_whole_rows() && x().has_whole_rows())
+      dx = Tensor(dx.call(methods::contiguous));
     return gradients;
   }
 
@@ -62,23 +77,14 @@ struct FlatInputs {
 struct FlatOutputs {
   Tensor y, h_n, c_n;
 
-  static FlatOutputs given(const py::sequence& all, bool keeps_strides) {
+  static FlatOutputs given(const py::sequence& all, ReadTokens read_tokens) {
     const py::object y = all[0], h_n = all[1], c_n = all[2];
-    return {keeps_strides ? Tensor::strided(y) : Tensor::dense(y), Tensor::dense(h_n),
-            Tensor::dense(c_n)};
+    return {read_tokens(y), Tensor::dense(h_n), Tensor::dense(c_n)};
   }
 
-  py::tuple with(const Tensor& reserve) const {
-    return py::make_tuple(y.object, h_n.object, c_n.object, reserve.object);
-  }
-};
-
-struct InputSizes {
-  Index steps, sentences, input_size;
-
-  static InputSizes of(const Tensor& steps_first) {
-    const Index* const sizes = steps_first.expect_rank("x", 3);
-    return {sizes[0], sizes[1], sizes[2]};
+  // As `Results`, in aalstm_cuda/backends/contract.py.
+  py::tuple with(const Tensor& reserve, const Tensor& checked_lengths = {}) const {
+    return py::make_tuple(y.object, h_n.object, c_n.object, reserve.object, checked_lengths.object);
   }
 };
 
@@ -92,9 +98,19 @@ class LayerAccess {
   bool has_cells = false;
   dlpack::Device device;
 
-  // `extras` may be None.
-  LayerAccess(const FlatInputs& inputs, const InputSizes& sizes, py::handle extras)
-      : input_size(sizes.input_size), sentences(sizes.sentences), device(inputs.x().view.device) {
+  GivenLengths lengths;
+  py::object dtype, c_dtype;
+
+  LayerAccess(py::handle call, const FlatInputs& inputs)
+      : device(inputs.x().view.device),
+        lengths(call.attr(fields::lengths)),
+        dtype(call.attr(fields::dtype)),
+        c_dtype(call.attr(fields::c_dtype)),
+        batch_first_(!lengths.is_packed() && call.attr(fields::batch_first).cast<bool>()) {
+    const Index* const sizes = inputs.x().expect_rank("x", lengths.is_packed() ? 2 : 3);
+    const Index steps = lengths.is_packed() ? lengths.packed_steps() : sizes[batch_first_];
+    sentences = lengths.is_packed() ? lengths.batch_sizes[0] : sizes[!batch_first_];
+    input_size = sizes[inputs.x().view.rank - 1];
     Index hidden = h_size = inputs.tensors[FlatInputs::kWeightHh].expect_rank("weight_hh", 2)[1];
     if (h_size < 1 || input_size < 1) {
       throw py::value_error("the hidden size or the input size is 0, expected at least 1");
@@ -103,38 +119,29 @@ class LayerAccess {
       hidden = inputs.tensors[i].expect_rank("weight_hr", 2)[1];
       if (hidden < h_size) throw py::value_error("weight_hr has more rows than columns");
     }
-    shape = {sizes.steps, sentences, hidden, inputs.directions,
+    shape = {steps, sentences, hidden, inputs.directions,
              inputs.tensors[FlatInputs::kAspect].exists()};
-    if (extras.is_none()) return;
-    static const Name input_index("input_index"), h_scale("h_scale"), seeds("zoneout_seeds"),
-        zoneout("zoneout"), return_cells("return_cells");
-    input_index_ = Tensor::dense(extras.attr(input_index));
-    h_scale_ = Tensor::dense(extras.attr(h_scale));
-    seeds_ = Tensor::dense(extras.attr(seeds));
-    zoneout_ = extras.attr(zoneout).cast<double>();
-    has_cells = extras.attr(return_cells).cast<bool>();
-    if (!(0 <= zoneout_ && zoneout_ <= 1)) throw py::value_error("zoneout is not from 0 to 1");
-    if (input_index_.exists()) {
-      shape.batch = input_index_.expect_rank("input_index", 1)[0];
-      if (shape.batch > 0 && sentences == 0) throw py::value_error("x has no sequence to index");
-    }
+    if (const py::object extras = call.attr(fields::extras); !extras.is_none()) take_extras(extras);
+    lengths.check(shape);
   }
 
   // The first size of y or its gradient, whose second half is the cells if there are any.
   Index pair() const { return has_cells ? 2 : -1; }
   Index width() const { return shape.directions * (has_cells ? shape.hidden : h_size); }
 
-  // On the device of `like`, and of its dtype unless another is given.
-  Tensor empty_h(const Tensor& like, py::handle dtype = {}) const {
-    return like.new_empty({shape.directions, shape.batch, h_size}, dtype);
+  // On the device of `like`. In memory y is steps first or packed, as nn.LSTM's is.
+  FlatOutputs empty_outputs(const Tensor& like) const {
+    const Tensor h_n = like.new_empty({shape.directions, shape.batch, h_size}, dtype);
+    const bool is_like_h = h_size == shape.hidden && c_dtype.is(dtype);
+    return {empty_y(h_n), h_n,
+            is_like_h ? h_n.empty_like()
+                      : h_n.new_empty({shape.directions, shape.batch, shape.hidden}, c_dtype)};
   }
 
-  Tensor empty_c(const Tensor& like, py::handle dtype) const {
-    return like.new_empty({shape.directions, shape.batch, shape.hidden}, dtype);
-  }
-
-  Tensor empty_y(const Tensor& like) const {
-    return like.new_empty({pair(), shape.steps, shape.batch, width()});
+  // Of x or its gradient, and of y or its gradient. Each checks the tensor's shape.
+  Strides x_strides(const Tensor& x) const { return strides_of(x, "x", -1, sentences, input_size); }
+  Strides y_strides(const Tensor& y) const {
+    return strides_of(y, "y", pair(), shape.batch, width());
   }
 
   template <class Real>
@@ -208,8 +215,51 @@ class LayerAccess {
   }
 
  private:
+  void take_extras(py::handle extras) {
+    static const Name input_index("input_index"), h_scale("h_scale"), seeds("zoneout_seeds"),
+        zoneout("zoneout"), return_cells("return_cells");
+    input_index_ = Tensor::dense(extras.attr(input_index));
+    h_scale_ = Tensor::dense(extras.attr(h_scale));
+    seeds_ = Tensor::dense(extras.attr(seeds));
+    zoneout_ = extras.attr(zoneout).cast<double>();
+    has_cells = extras.attr(return_cells).cast<bool>();
+    if (!(0 <= zoneout_ && zoneout_ <= 1)) throw py::value_error("zoneout is not from 0 to 1");
+    if (!input_index_.exists()) return;
+    if (lengths.is_packed()) throw py::value_error("a packed call has an input_index");
+    shape.batch = input_index_.expect_rank("input_index", 1)[0];
+    if (shape.batch > 0 && sentences == 0) throw py::value_error("x has no sequence to index");
+  }
+
+  Tensor empty_y(const Tensor& like) const {
+    const Index steps = shape.steps, batch = shape.batch, columns = width();
+    if (lengths.is_packed()) return like.new_empty({pair(), lengths.packed_rows, columns});
+    if (!batch_first_) return like.new_empty({pair(), steps, batch, columns});
+    const auto make = like.object.attr(methods::new_empty_strided);
+    if (!has_cells) {
+      return Tensor(
+          make(py::make_tuple(batch, steps, columns), py::make_tuple(columns, batch * columns, 1)));
+    }
+    return Tensor(make(py::make_tuple(2, batch, steps, columns),
+                       py::make_tuple(steps * batch * columns, columns, batch * columns, 1)));
+  }
+
+  Strides strides_of(const Tensor& tensor, const char* name, Index pair, Index sequences,
+                     Index columns) const {
+    const bool swaps = batch_first_;
+    if (lengths.is_packed()) {
+      tensor.expect_shape(name, {pair, lengths.packed_rows, columns});
+    } else {
+      tensor.expect_shape(
+          name, {pair, swaps ? sequences : shape.steps, swaps ? shape.steps : sequences, columns});
+    }
+    const Index* const strides = tensor.view.strides + (pair > 0);
+    return lengths.is_packed() ? Strides{0, strides[0], strides[1], true}
+                               : Strides{strides[swaps], strides[!swaps], strides[2], false};
+  }
+
   Index h_count() const { return shape.directions * shape.batch * h_size; }
 
+  const bool batch_first_;
   Tensor input_index_, h_scale_, seeds_;
   double zoneout_ = 0;
 };

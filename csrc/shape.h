@@ -23,15 +23,11 @@ struct Shape {
 
   AALSTM_INLINE Index tokens() const { return steps * batch; }
   AALSTM_INLINE Index state_size() const { return directions * batch * hidden; }
-  AALSTM_INLINE Index output_size() const { return tokens() * directions * hidden; }
 
-  // The reserve, which forward fills for backward, is (D, T * B, saved_count, reserve_width) in
-  // size. The order inside one direction is each backend's own. CUDA's is smaller in 16 bits.
+  // The reserve, which forward fills for backward, is (D, tokens, saved_count, reserve_width) in
+  // size. Which tokens it has, and in what order, is each backend's own. CUDA's is smaller in 16
+  // bits.
   AALSTM_INLINE Index reserve_width() const { return (hidden + 15) & ~15; }
-  AALSTM_INLINE Index reserve_per_direction() const {
-    return tokens() * saved_count(has_aspect) * reserve_width();
-  }
-  AALSTM_INLINE Index reserve_size() const { return directions * reserve_per_direction(); }
 };
 
 // The position that a direction reads at its `step`. The reverse direction starts at the sequence's

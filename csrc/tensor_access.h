@@ -89,6 +89,12 @@ class Tensor {
     return Tensor(tensor.call(methods::resolve_neg));
   }
 
+  // With any strides, but that each row's elements are adjacent.
+  static Tensor in_rows(py::handle given) {
+    const Tensor tensor = strided(given);
+    return tensor.has_whole_rows() ? tensor : Tensor(tensor.call(methods::contiguous));
+  }
+
   static Tensor dense(py::handle given) {
     const Tensor tensor = strided(given);
     return tensor.is_contiguous() ? tensor : Tensor(tensor.call(methods::contiguous));
@@ -103,6 +109,10 @@ class Tensor {
       found &= view.shape[i] == 1 || view.strides[i] == count;
     }
     return found;
+  }
+
+  bool has_whole_rows() const {
+    return view.rank == 0 || view.shape[view.rank - 1] == 1 || view.strides[view.rank - 1] == 1;
   }
 
   Index count() const {

@@ -100,7 +100,7 @@ def _interpreted(name, whole_sequence):
             pytest.skip("with a GPU, Triton compiles instead of interpreting")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         kernel = TritonKernel(whole_sequence, checks=False)  # which is slow, and tested elsewhere
-        if reason := kernel.obstacle(torch.device("cpu"), torch.float32):
+        if reason := kernel.why_unavailable(torch.device("cpu"), torch.float32):
             pytest.skip(f"Triton's interpreter: {reason}")
         monkeypatch.setitem(backends.KERNELS, "triton", kernel)
 

@@ -138,7 +138,7 @@ def test_saved_tensor_hooks_see_everything_that_is_kept(fast_kernel):
 
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda stacked: stacked[..., 0]):
         y = call.run()
-    assert shapes.count((2, 5, 3, 8, 16)) == 2  # each layer's reserve
+    assert [shape[2:] for shape in shapes].count((8, 16)) == 2  # each layer's reserve
     assert_same(call.gradients(y), call.gradients(call.run()))
 
 
@@ -303,3 +303,20 @@ def test_modes_and_subclasses_see_the_operators(fast_kernel):
         layer(x, aspect=None)
     assert ours() == ["layer"]
     assert type(layer(x.as_subclass(Subclass), aspect=None)[0]) is Subclass
+
+
+@pytest.mark.parametrize("bad", [9, -1])
+@pytest.mark.parametrize("transform", ["grad", "vmap", "vmap of grad", "compiled vmap"])
+def test_bad_lengths_are_refused_under_torch_func(transform, bad):
+    layer, x = AALSTM(4, 6, backend="reference"), torch.randn(5, 2, 4)
+
+    def loss(x, lengths):
+        return layer(x, aspect=None, lengths=lengths)[0].sum()
+
+    run = grad(loss) if "grad" in transform else loss
+    run = vmap(run, (None, 0)) if "vmap" in transform else run
+    run = torch.compile(run, fullgraph=True, backend="eager") if "compiled" in transform else run
+    good, wrong = (torch.tensor([[1, 2], [5, last]]) for last in (0, bad))
+    run(x, good if "vmap" in transform else good[1])
+    with pytest.raises(RuntimeError, match=r"lengths must lie between|is out of bounds"):
+        run(x, wrong if "vmap" in transform else wrong[1])

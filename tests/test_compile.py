@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -80,14 +81,23 @@ def test_other_calls_compile_whole(target_without_simulation, lengths):
         assert_same(compiled(x, None, lengths), model(x, None, lengths))
 
 
-def test_compiled_autograd_takes_an_eager_forward(fast_kernel):
-    model = Model(fast_kernel)
+@pytest.mark.parametrize("is_packed", [False, True], ids=["padded", "packed"])
+def test_compiled_autograd_takes_an_eager_forward(fast_kernel, is_packed):
+    model = (Packed if is_packed else Model)(fast_kernel)
     arguments = model.example(3, 2)
     expected = with_gradients(model, *arguments)[1][2:]
     loss = sum(output.sin().sum() for output in model(*arguments))
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
         loss.backward()
     assert_same([parameter.grad for _, parameter in sorted(model.named_parameters())], expected)
+
+
+def test_numpy_lengths_and_indices_compile_whole():
+    layer, x, aspect = AALSTM(4, 6), torch.randn(5, 3, 4), torch.randn(2, 6)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for lengths in ([5, 2, 0], [1, 3, 4]):
+        options = {"lengths": np.array(lengths), "input_index": np.array([2, 0], np.int32)}
+        assert_same(compiled(x, None, aspect, **options), layer(x, None, aspect, **options), 0)
 
 
 def test_compiled_code_still_refuses_bad_lengths():

@@ -28,7 +28,7 @@ def test_bfloat16_reaches_the_kernel_unconverted(monkeypatch):
     seen = []
 
     def spy(native):
-        return lambda inputs, *rest: seen.append(inputs[0].dtype) or native(inputs, *rest)
+        return lambda call, *rest: seen.append(call.x.dtype) or native(call, *rest)
 
     for name in ("forward", "backward"):
         monkeypatch.setattr(_cpu, name, spy(getattr(_cpu, name)))

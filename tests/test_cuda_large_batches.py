@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from aalstm_cuda import AALSTM, _ragged
+from aalstm_cuda import AALSTM, _lengths
 from aalstm_cuda.backends import cuda
 from bench.cases import DTYPES, RESTAURANT_LENGTHS
 
@@ -50,7 +50,7 @@ def test_every_layout_filled_to_its_last_chunk(monkeypatch, precision, layout):
 @pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
 def test_a_batch_of_more_than_one_window_of_ranks(monkeypatch, on_device):
     emulator.install(monkeypatch, "wide")
-    monkeypatch.setattr(_ragged, "_is_readable", lambda *_: not on_device)
+    monkeypatch.setattr(_lengths, "_is_readable", lambda *_: not on_device)
     problem = ragged(2, 1061, 2, 3)
     check(
         dataclasses.replace(problem, lengths=torch.tensor(problem.lengths)),

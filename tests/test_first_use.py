@@ -7,9 +7,8 @@ import torch
 
 from aalstm_cuda import AALSTM, available_backends, backends
 from aalstm_cuda.backends import cuda, gpu, reference, selfcheck
-from aalstm_cuda.backends.contract import unflatten
 from aalstm_cuda.backends.cuda import CudaKernel
-from aalstm_cuda.backends.triton import TritonKernel
+from aalstm_cuda.backends.triton import TritonKernel, products
 
 from . import emulator
 from .problems import Problem
@@ -54,7 +53,7 @@ def break_algorithms(monkeypatch, names, fault):
     def backward(kernel, *arguments, right=CudaKernel.backward):
         gradients = right(kernel, *arguments)
         if kernel.algorithms[0] in names:
-            fault(unflatten(gradients))
+            fault(arguments[0].with_tensors(gradients))
         return gradients
 
     monkeypatch.setattr(CudaKernel, "backward", backward)
@@ -264,12 +263,12 @@ def test_triton_checks_each_kernel_that_it_compiles_once(triton, checked_cases):
 
 @pytest.mark.parametrize("where", [{"hidden": 7}, {"aspect": False}, {"zoneout": 0.3}], ids=str)
 def test_a_fault_in_one_of_tritons_kernels_is_caught_by_its_first_call(triton, monkeypatch, where):
-    def recur_backward(kernel, inputs, *rest, right=TritonKernel.recur_backward):
-        right(kernel, inputs, *rest)
-        if inputs.h0.shape[2] == 7 or inputs.aspect is None or inputs.extras:
-            rest[-1].dz.mul_(1.01)
+    def write_gradients(call, results, gradients, right=products.write_gradients):
+        if call.h0.shape[2] == 7 or call.aspect is None or call.extras:
+            results.dz.mul_(1.01)
+        right(call, results, gradients)
 
-    monkeypatch.setattr(TritonKernel, "recur_backward", recur_backward)
+    monkeypatch.setattr(products, "write_gradients", write_gradients)
     auto, sound = Target("auto", "auto"), Problem(2, 2)
     sound.check(auto, torch.float64)
     with pytest.warns(RuntimeWarning, match="'triton' cannot run: its 'whole' .* differs"):

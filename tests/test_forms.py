@@ -1,4 +1,4 @@
-"""Autocast, batch_first and packing give the same results, and cost the CUDA backend no copy."""
+"""Autocast, batch_first and packing give the same results, and cost the native backends no copy."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
-from aalstm_cuda import AALSTM, _ragged
+from aalstm_cuda import AALSTM, _lengths
 
 from . import emulator
 from .problems import EXTRAS, FORMS, TOLERANCE, Problem, assert_same, on_target
@@ -26,7 +26,7 @@ def emulated(monkeypatch):
 
 @pytest.fixture
 def tensors_are_on_the_device(monkeypatch):
-    monkeypatch.setattr(_ragged, "_is_readable", lambda *_: False)
+    monkeypatch.setattr(_lengths, "_is_readable", lambda *_: False)
 
 
 @forms
@@ -37,7 +37,7 @@ def tensors_are_on_the_device(monkeypatch):
 )
 def test_each_form_agrees_with_the_reference(kernel, form, options):
     if kernel.backend == "triton" and kernel.simulated and options:
-        pytest.skip("torch's operations undo the form, as they do for the CPU kernel")
+        pytest.skip("the call is padded for it as it is for the reference")
     dataclasses.replace(RAGGED, form=form, **options).check(kernel, kernel.dtype)
 
 

@@ -170,7 +170,7 @@ def test_a_first_use_inside_a_capture_is_refused_until_it_is_warmed_up(gpu_kerne
     _, step = make_step(gpu_kernel)
     expected, graph = step(), torch.cuda.CUDAGraph()  # cuBLAS, too, has to start outside a capture
     fresh = copy.copy(backends.KERNELS[gpu_kernel.backend])
-    fresh._faults, fresh._ledgers = {}, {}
+    fresh._faults, fresh._checked_plans = {}, {}
     monkeypatch.setitem(backends.KERNELS, gpu_kernel.backend, fresh)
     refused = pytest.raises(RuntimeError, match="before capturing")
     with torch.cuda.graph(torch.cuda.CUDAGraph()), refused:

@@ -25,9 +25,8 @@ def test_is_under_torch_func():
     assert not _internals.is_under_torch_func()
 
 
-def test_is_wrapped_by_torch_func():
-    assert inside_vmap(_internals.is_wrapped_by_torch_func)
-    assert not _internals.is_wrapped_by_torch_func(X)
+def test_without_torch_func():
+    assert inside_vmap(_internals.without_torch_func) is _internals.without_torch_func(X) is X
 
 
 @pytest.mark.parametrize(
@@ -55,15 +54,21 @@ def upstream_gradient(question, loss, *arguments, **options):
     return answers[0]
 
 
-def test_is_batched_gradient():
-    question = _internals.is_batched_gradient
+def test_is_backward_transformed():
+    def question(gradient):
+        return _internals.is_backward_transformed([None, gradient], False)
+
     assert upstream_gradient(question, torch.sin, torch.eye(3), is_grads_batched=True)
+    assert upstream_gradient(question, torch.sum, create_graph=True)
     assert not upstream_gradient(question, torch.sum)
 
 
-def test_is_lazy_zero():
-    assert upstream_gradient(_internals.is_lazy_zero, lambda y: y.sgn().sum())
-    assert not upstream_gradient(_internals.is_lazy_zero, lambda y: 0 * y.sum())
+def test_without_lazy_zeros():
+    def is_dropped(gradient):
+        return _internals.without_lazy_zeros([gradient])[0] is None
+
+    assert upstream_gradient(is_dropped, lambda y: y.sgn().sum())
+    assert not upstream_gradient(is_dropped, lambda y: 0 * y.sum())
 
 
 def test_below_autograd():

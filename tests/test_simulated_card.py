@@ -21,7 +21,7 @@ def skip_outside_ci(reason):
 def test_the_gpu_tests_pass_on_it(part):
     if torch.cuda.is_available():
         pytest.skip("there is a GPU, so the tests run on that")
-    if reason := simulated_card.obstacle():
+    if reason := simulated_card.why_unavailable():
         skip_outside_ci(reason)
     command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "simulated", *PARTS[part]]
     output = native.run([sys.executable, "-m", "tests.simulated_card", *command]).stdout

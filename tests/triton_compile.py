@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from aalstm_cuda import AALSTM, _internals, _operators
+from aalstm_cuda import AALSTM, _internals
 from aalstm_cuda.backends import KERNELS
 from aalstm_cuda.backends import triton as backend
 from aalstm_cuda.backends.triton import kernels
@@ -65,10 +65,12 @@ def call(dtype, steps, batch, hidden, optional, has_extras):
     if has_extras:
         scale = torch.ones(2, batch, hidden)
         extras = (torch.arange(batch), scale, scale.int(), 0.5, True)
-    y, _, _, reserve = _operators.layer_forward(inputs, lengths, "triton", *extras)
+    y, _, _, reserve = torch.ops.aalstm.layer_forward(inputs, lengths, "triton", *extras)
     upstream = [tensor(*y.shape), state, state]
     wanted = [each is not None for each in inputs]
-    _operators.layer_backward(inputs, lengths, "triton", y, reserve, upstream, wanted, *extras)
+    torch.ops.aalstm.layer_backward(
+        inputs, lengths, "triton", y, reserve, upstream, wanted, *extras
+    )
 
 
 def describe(name, compiled):

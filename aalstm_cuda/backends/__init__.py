@@ -25,7 +25,9 @@ def available_backends() -> list[str]:
     usable = [
         name
         for name, kernel in KERNELS.items()
-        if any(kernel.verdict(device, torch.float32, probes=True) is None for device in devices)
+        if any(
+            kernel.why_unusable(device, torch.float32, probes=True) is None for device in devices
+        )
     ]
     return [*usable, "reference"]
 
@@ -38,7 +40,7 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
     if requested == "reference":
         return requested
     if requested != "auto":
-        if device != _META and (reason := KERNELS[requested].verdict(device, dtype, probes)):
+        if device != _META and (reason := KERNELS[requested].why_unusable(device, dtype, probes)):
             raise RuntimeError(f"backend={requested!r} cannot run: {reason}")
         return requested
 
@@ -47,7 +49,7 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
 
     chosen, passed_over = "reference", []
     for name in _PREFERENCE.get(device.type, ()):
-        if (reason := KERNELS[name].verdict(device, dtype, probes)) is None:
+        if (reason := KERNELS[name].why_unusable(device, dtype, probes)) is None:
             chosen = name
             break
         passed_over.append(f"{name!r} cannot run: {reason}")

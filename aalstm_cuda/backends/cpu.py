@@ -1,14 +1,14 @@
-"""The fused CPU kernel of csrc/cpu. 16-bit tensors that a build cannot take are widened."""
+"""The fused CPU kernel of csrc/cpu. 16-bit tensors that a build cannot take are upcast."""
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._call import Call, OutputGradients, map_present
 from . import _native
-from .contract import C0, Extras, Flat, Form, Kernel, c_dtype, map_present, unflatten
+from .contract import Kernel, Results
 
 _cpu, _import_error = _native.load("_cpu")
 
@@ -28,15 +28,17 @@ def _checked_instruction_set(forced: str | None) -> str:
     return chosen
 
 
-def _must_widen(dtype: torch.dtype, isa: str) -> bool:
-    """Of a dtype of 16 bits."""
-    return dtype == torch.float16 or not _cpu.takes_bfloat16(isa)
+def _upcast(call: Call, isa: str) -> Call:
+    """A call in 16 bits, as the kernel takes it. Even the bfloat16 one has c in float32."""
+    if call.dtype == torch.bfloat16 and _cpu.takes_bfloat16(isa):
+        return call._replace(c0=None if call.c0 is None else call.c0.float(), c_dtype=torch.float32)
+    return call.map_inputs(Tensor.float)._replace(dtype=torch.float32, c_dtype=torch.float32)
 
 
 class CpuKernel(Kernel):
-    takes_projections = True
+    needs_one_dtype = takes_projections = True
 
-    def obstacle(self, device: torch.device, dtype: torch.dtype) -> str | None:
+    def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         return _import_error if device.type == "cpu" else f"it needs CPU tensors, got {device}"
 
     def describe(self) -> str:
@@ -47,46 +49,24 @@ class CpuKernel(Kernel):
         )
         return f"{instruction_set()} (of {', '.join(_cpu.usable_instruction_sets())}), {threads}"
 
-    def forward(
-        self, flat: Flat, lengths: Any, extras: Extras | None, form: Form | None, reserves: bool
-    ) -> Sequence[Any]:
-        isa, threads, x = instruction_set(), torch.get_num_threads(), flat[0]
-        if x is None or x.itemsize > 2:
-            results: Sequence[Any] = _cpu.forward(flat, lengths, extras, reserves, isa, threads)
+    def forward(self, call: Call, reserves: bool) -> Results:
+        isa, threads = instruction_set(), torch.get_num_threads()
+        if call.dtype.itemsize > 2:
+            results: Results = _cpu.forward(call, reserves, isa, threads)
             return results
-        taken = _widen(flat) if _must_widen(x.dtype, isa) else _widen_one(flat, C0)
-        y, h_n, c_n, reserve = _cpu.forward(taken, lengths, extras, reserves, isa, threads)
-        return y.to(x.dtype), h_n.to(x.dtype), c_n.to(c_dtype(unflatten(flat))), reserve
+        y, h_n, c_n, *kept = _cpu.forward(_upcast(call, isa), reserves, isa, threads)
+        return y.to(call.dtype), h_n.to(call.dtype), c_n.to(call.c_dtype), kept[0], kept[1]
 
     def backward(
-        self,
-        flat: Flat,
-        lengths: Any,
-        extras: Extras | None,
-        form: Form | None,
-        y: Tensor,
-        reserve: Tensor,
-        upstream: Flat,
-        wanted: Sequence[bool],
-    ) -> list[Any]:
-        isa, threads, dtype, given = instruction_set(), torch.get_num_threads(), y.dtype, flat
-        if dtype.itemsize == 2 and _must_widen(dtype, isa):
-            flat, y, upstream = _widen(flat), y.float(), _widen(upstream)
-        elif dtype.itemsize == 2:
-            flat, upstream = _widen_one(flat, C0), _widen_one(upstream, len(upstream) - 1)
-        sums: list[Any] = _cpu.backward(
-            flat, lengths, extras, y, reserve, upstream, wanted, isa, threads
-        )
-        if dtype.itemsize > 2:
+        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        isa, threads, taken = instruction_set(), torch.get_num_threads(), call
+        if call.dtype.itemsize == 2:
+            taken = _upcast(call, isa)
+            y, *of_h = map_present(lambda tensor: tensor.to(taken.dtype), [y, *grads[:2]])
+            grads = *of_h, *map_present(Tensor.float, grads[2:])
+        sums: list[Tensor | None] = _cpu.backward(taken, y, reserve, grads, wanted, isa, threads)
+        if taken is call:
             return sums
         # Gradients are summed over chunks and directions in place, so they are rounded afterwards.
-        return [s if s is None else s.to(like) for s, like in zip(sums, given, strict=True)]
-
-
-def _widen(tensors: Flat) -> list[Tensor | None]:
-    return map_present(Tensor.float, tensors)
-
-
-def _widen_one(tensors: Flat, place: int) -> list[Tensor | None]:
-    """The bfloat16 kernel has c in float32."""
-    return [*tensors[:place], *_widen(tensors[place : place + 1]), *tensors[place + 1 :]]
+        return [s if s is None else s.to(like) for s, like in zip(sums, call.inputs(), strict=True)]

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import _internals
+from .._call import Call, OutputGradients
 from . import _native, selfcheck
-from .contract import Extras, Flat, Form, Inputs, Kernel, reserve_shape
+from .contract import Kernel, Results, reserve_shape
 from .gpu import GpuKernel, Mode, allows_tf32, mode_of, warn_once
 
 _ADVICE = (
@@ -25,8 +26,8 @@ ALGORITHMS = ("one_block", "wide", "registers", "persistent", "per_step")
 _PIN_VARIABLE = "AALSTM_CUDA_ALGORITHM"
 
 
-class Pins(NamedTuple):
-    """The parts of a plan that are not left to it; see Choice in csrc/cuda/plan.h."""
+class PlanOptions(NamedTuple):
+    """The parts of a plan that are not left to it; csrc/cuda/plan.h has its twin."""
 
     layout: int = -1
     copies: int = 0
@@ -61,44 +62,34 @@ def layouts_of(algorithm: str, dtype: torch.dtype) -> Sequence[int]:
     return range(len(_cuda.layouts)) if algorithm == "registers" else [-1]
 
 
-def _trial_of(variant: Any) -> tuple[Pins, selfcheck.Case]:
-    """A plan and a small case that run the same code as a Variant; see csrc/cuda/ledger.h."""
-    hidden, directions = variant.hidden, variant.directions
-    if variant.algorithm == "per_step" and hidden > selfcheck.MOST_LIVE_UNITS:
+def _trial_of(key: dict[str, int]) -> tuple[PlanOptions, selfcheck.Case]:
+    """A plan and a small case that run the same code as a call with this key; see plan_key.h."""
+    algorithm, hidden = ALGORITHMS[key["algorithm"]], key["hidden"]
+    if algorithm == "per_step" and hidden > selfcheck.MOST_LIVE_UNITS:
         hidden = selfcheck.MOST_LIVE_UNITS - -hidden % 8  # only its alignment matters
-    has = {
-        **dict.fromkeys(selfcheck.PLAIN, True),
-        **dict.fromkeys(selfcheck.REGULARISED, variant.is_extended),
-        "aspect": variant.has_aspect,
-        "input_index": variant.shares_inputs,
-        "autocast": variant.converts,
-        "wide c": variant.has_wide_c,
-        "list": variant.has_table,
-        "packed x": variant.packs_x,
-        "packed y": variant.packs_y,
-    }
-    case = selfcheck.Case(hidden, directions, parts=frozenset(name for name in has if has[name]))
-    pins = Pins(variant.layout, variant.copies, is_small=variant.is_small, uploads=variant.uploads)
-    if variant.algorithm != "wide" and not variant.takes_turns:
-        return pins, case
+    parts = selfcheck.PLAIN - {"aspect"} | {name for name in selfcheck.OF_A_CALL if key[name]}
+    parts |= selfcheck.REGULARISED if key["extended"] else set()
+    case = selfcheck.Case(hidden, key["directions"], parts=parts)
+    options = PlanOptions()._replace(**{n: key[n] for n in PlanOptions._fields if n in key})  # type: ignore[arg-type]
+    if algorithm != "wide" and not key["turns"]:
+        return options, case
     # Five groups of 16 in each direction, for few teams: so they hold several, or take turns.
-    pins = pins._replace(most_teams=1 + directions, most_slots=2 * variant.takes_turns)
-    return pins, case._replace(batch=70)
+    options = options._replace(most_teams=1 + case.directions, most_slots=2 * key["turns"])
+    return options, case._replace(batch=70)
 
 
 class CudaKernel(GpuKernel):
     name = "cuda"
-    takes_forms = True
 
-    def __init__(self, *algorithms: str, checks: bool = True, **pins: Any) -> None:
+    def __init__(self, *algorithms: str, checks: bool = True, **options: Any) -> None:
         """Each pass takes the fastest of `algorithms` that suits it: by default, of them all."""
         super().__init__(checks)
         pinned = os.environ.get(_PIN_VARIABLE)
         self.algorithms = algorithms or ((pinned,) if pinned else ALGORITHMS)
-        self._pins = Pins(**pins)
-        self._ledgers: dict[Mode, Any] = {}
+        self._options = PlanOptions(**options)
+        self._checked_plans: dict[Mode, Any] = {}
 
-    def obstacle(self, device: torch.device, dtype: torch.dtype) -> str | None:
+    def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         if _import_error:
             return _import_error
         if device.type != _cuda.device_type:
@@ -136,59 +127,46 @@ class CudaKernel(GpuKernel):
                 kernels[label] = CudaKernel(name, checks=False, layout=layout)
         return kernels
 
-    def empty_reserve(self, inputs: Inputs[Tensor]) -> Tensor:
-        if inputs.x.itemsize > 2:
-            return super().empty_reserve(inputs)
-        *tokens, saved, width = reserve_shape(inputs)  # the gates are in 16 bits, and c in 32
-        return inputs.x.new_empty((*tokens, saved + 1, width), dtype=torch.int16)
+    def empty_reserve(self, padded: Call) -> Tensor:
+        if padded.dtype.itemsize > 2:
+            return super().empty_reserve(padded)
+        *tokens, saved, width = reserve_shape(padded)  # the gates are in 16 bits, and c in 32
+        return padded.x.new_empty((*tokens, saved + 1, width), dtype=torch.int16)
 
     def uses_tf32(self) -> bool:
         return allows_tf32()
 
     def algorithms_run(self) -> set[str]:
         """Those that have served a call since this was last asked."""
-        return {name for ledger in self._ledgers.values() for name in ledger.algorithms_run()}
+        return {name for plans in self._checked_plans.values() for name in plans.algorithms_run()}
 
-    def forward(
-        self, flat: Flat, lengths: Any, extras: Extras | None, form: Form | None, reserves: bool
-    ) -> Sequence[Any]:
-        return self._run("forward", flat, lengths, extras, form, reserves)
+    def forward(self, call: Call, reserves: bool) -> Results:
+        results: Results = self._run("forward", call, reserves)
+        return results
 
     def backward(
-        self,
-        flat: Flat,
-        lengths: Any,
-        extras: Extras | None,
-        form: Form | None,
-        y: Tensor,
-        reserve: Tensor,
-        upstream: Flat,
-        wanted: Sequence[bool],
-    ) -> list[Any]:
-        return self._run("backward", flat, lengths, extras, form, y, reserve, upstream, wanted)
+        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        gradients: list[Tensor | None] = self._run("backward", call, y, reserve, grads, wanted)
+        return gradients
 
-    def _run(
-        self, name: str, flat: Any, lengths: Any, extras: Any, form: Form | None, *rest: object
-    ) -> list[Any]:
+    def _run(self, name: str, call: Call, *rest: object) -> Any:
         if _import_error:  # an exported program names its backend, and nothing has asked
             raise RuntimeError(f"backend='cuda' cannot run: {_import_error}")
-        x = flat[0]
-        device, _, tf32 = mode = mode_of(x.device, x.dtype if form is None else form.dtype)
-        if (ledger := self._ledgers.get(mode)) is None:
-            ledger = self._ledgers[mode] = _cuda.Ledger(self.algorithms, *self._pins)
-        while True:
-            arguments = _torch(), ledger, tf32, self.checks, flat, lengths, extras, form, *rest
-            results: list[Any] = _on(device, getattr(_cuda, name), *arguments)
-            if type(results) is not _cuda.Variant:
-                return results
-            # Nothing was queued, because the plan that the call would take has no verdict yet.
-            ledger.record(results, self._passes(mode, results))
+        device, _, tf32 = mode = mode_of(call.x.device, call.dtype)
+        if (plans := self._checked_plans.get(mode)) is None:
+            plans = self._checked_plans[mode] = _cuda.CheckedPlans(self.algorithms, *self._options)
+        arguments = _torch(), plans, tf32, self.checks, call, *rest
+        while type(results := _on(device, getattr(_cuda, name), *arguments)) is _cuda.PlanKey:
+            # Nothing was queued, because the plan that the call would take has not been checked.
+            plans.record(results, self._passes(mode, results.fields()))
+        return results
 
-    def _passes(self, mode: Mode, variant: Any) -> bool:
+    def _passes(self, mode: Mode, key: dict[str, int]) -> bool:
         """Raises if the last algorithm does not, since nothing stands behind it."""
-        algorithm, (pins, case) = variant.algorithm, _trial_of(variant)
-        pinned = CudaKernel(algorithm, checks=False, **pins._asdict())
-        if fault := self._fault(mode, algorithm, (algorithm, pins), pinned, case):
+        algorithm, (options, case) = ALGORITHMS[key["algorithm"]], _trial_of(key)
+        pinned = CudaKernel(algorithm, checks=False, **options._asdict())
+        if fault := self._fault(mode, algorithm, (algorithm, options), pinned, case):
             if algorithm == self.algorithms[-1]:
                 raise self._fail(mode, fault)
             warn_once(f"AALSTM's 'cuda' backend will be slower: {fault}")

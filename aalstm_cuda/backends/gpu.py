@@ -73,33 +73,23 @@ class GpuKernel(Kernel):
 
     def __init__(self, checks: bool) -> None:
         self.checks = checks  # a kernel that is itself being checked does not
-        self._verdicts: dict[Mode, str | None] = {}
+        self._reasons: dict[Mode, str | None] = {}
         self._faults: dict[tuple[Mode, object, Case], str | None] = {}
 
     @abstractmethod
     def variants(self, device: torch.device, dtype: torch.dtype) -> dict[str, Kernel]:
         """This backend pinned to each kernel that it might use there, the last resort last."""
 
-    def verdict(self, device: torch.device, dtype: torch.dtype, probes: bool) -> str | None:
+    def why_unusable(self, device: torch.device, dtype: torch.dtype, probes: bool) -> str | None:
         mode = mode_of(device, dtype)
-        if mode not in self._verdicts:
-            if obstacle := self.obstacle(device, dtype):
+        if mode not in self._reasons:
+            if reason := self.why_unavailable(device, dtype):
                 _raise_if_lost(device)
-            self._verdicts[mode] = obstacle
-        if probes and self.checks and self._verdicts[mode] is None and not is_capturing(device):
+            self._reasons[mode] = reason
+        if probes and self.checks and self._reasons[mode] is None and not is_capturing(device):
             *_, (label, last_resort) = self.variants(device, dtype).items()
-            self._verdicts[mode] = self._fault(mode, label, label, last_resort, Case())
-        return self._verdicts[mode]
-
-    def _may_check(self, device: torch.device) -> bool:
-        """A check waits for the device, which would end a capture, so inside one this raises."""
-        if is_capturing(device):
-            raise RuntimeError(
-                f"AALSTM's {self.name!r} backend checks each kernel on its first use, which it "
-                "cannot do inside a CUDA graph's capture. Warm up first: make the same call once "
-                "before capturing, with its backward pass if the graph is to hold that too"
-            )
-        return True
+            self._reasons[mode] = self._fault(mode, label, label, last_resort, Case())
+        return self._reasons[mode]
 
     def _fault(
         self, mode: Mode, label: str, plan: object, pinned: Kernel, case: Case
@@ -107,12 +97,17 @@ class GpuKernel(Kernel):
         """What is wrong with `pinned` on `case`, if anything. `plan` tells pinned kernels apart."""
         key, (device, dtype, _) = (mode, plan, case), mode
         if key not in self._faults:
-            self._may_check(device)
+            if is_capturing(device):  # a check waits for the device, which would end the capture
+                raise RuntimeError(
+                    f"AALSTM's {self.name!r} backend checks each kernel on its first use, which it "
+                    "cannot do inside a CUDA graph's capture. Warm up first: make the same call "
+                    "once before capturing, with its backward pass if the graph is to hold that too"
+                )
             fault = selfcheck.fault(pinned, device, dtype, case)
             where = f"on {device} in {dtype} at a hidden size of {case.hidden}"
             self._faults[key] = fault and f"its {label!r} algorithm, {where}, {fault}"
         return self._faults[key]
 
     def _fail(self, mode: Mode, reason: str) -> FailedCheckError:
-        self._verdicts[mode] = reason
+        self._reasons[mode] = reason
         return FailedCheckError(f"backend={self.name!r} cannot run: {reason}")

@@ -11,21 +11,11 @@ import torch
 from torch import Tensor, sigmoid, tanh
 from torch.nn.functional import linear, pad
 
-from .contract import (
-    NO_EXTRAS,
-    Inputs,
-    Outputs,
-    Weights,
-    c_dtype,
-    map_present,
-    state_dtype,
-    unflatten,
-)
+from .._call import NO_EXTRAS, Call, Outputs, Weights, state_dtype
+from .contract import lengths_of
 
 
-def known_terms(
-    x: Tensor, aspect: Tensor | None, w: Weights[Tensor]
-) -> tuple[Tensor, Tensor | None]:
+def known_terms(x: Tensor, aspect: Tensor | None, w: Weights) -> tuple[Tensor, Tensor | None]:
     """What the gates get from x (..., I), and the aspect's gates from the aspect (B, H)."""
     biases = [bias for bias in (w.bias_ih, w.bias_hh) if bias is not None]
     from_x = linear(x, w.weight_ih, sum(biases[1:], biases[0]) if biases else None)
@@ -41,7 +31,7 @@ def step(
     h: Tensor,
     c: Tensor,
     aspect: Tensor | None,
-    w: Weights[Tensor],
+    w: Weights,
 ) -> tuple[Tensor, Tensor]:
     """One token, given its `known_terms`. h, c and the aspect are (B, H)."""
     # Under autocast a float32 c takes the gates with it: bfloat16 has no forget gate between 0.996
@@ -87,19 +77,13 @@ def draw_kept(seeds: Tensor, step: Tensor, probability: float) -> State:
     return (word & 0xFFFF) < probability * 0x10000, (word >> 16) < probability * 0x10000
 
 
-def layer(inputs: Inputs[Tensor], lengths: Tensor | None, loop: Loop = python_loop) -> Outputs:
-    dtype, extras = inputs.x.dtype, inputs.extras or NO_EXTRAS
-    wide = unflatten(
-        map_present(lambda each: each.to(state_dtype(dtype)), inputs.flatten()), extras
-    )
-    if extras.input_index is not None:
-        wide.x = wide.x[:, extras.input_index]
-    live = None
-    if lengths is not None:
-        live = torch.arange(wide.x.shape[0], device=lengths.device).view(
-            -1, 1, 1
-        ) < lengths.unsqueeze(1)
-    results = [_direction(wide, live, direction, loop) for direction in range(len(inputs.weights))]
+def layer(padded: Call, loop: Loop = python_loop) -> Outputs:
+    dtype, extras, live = padded.dtype, padded.extras or NO_EXTRAS, None
+    call = padded.map_inputs(lambda tensor: tensor.to(state_dtype(dtype)))
+    x = call.x if extras.input_index is None else call.x[:, extras.input_index]
+    if (lengths := lengths_of(call)) is not None:
+        live = torch.arange(x.shape[0], device=lengths.device).view(-1, 1, 1) < lengths.unsqueeze(1)
+    results = [_direction(call, x, live, direction, loop) for direction in range(len(call.weights))]
     y, h_n, c_n = zip(*results, strict=True)
     if extras.return_cells:
         h_size = h_n[0].shape[1]
@@ -108,17 +92,13 @@ def layer(inputs: Inputs[Tensor], lengths: Tensor | None, loop: Loop = python_lo
         output = torch.stack([pad(states, (0, cells.shape[2] - states.shape[2])), cells])
     else:
         output = torch.cat(y, dim=2)
-    return Outputs(
-        output.to(dtype), torch.stack(h_n).to(dtype), torch.stack(c_n).to(c_dtype(inputs))
-    )
+    return output.to(dtype), torch.stack(h_n).to(dtype), torch.stack(c_n).to(call.c_dtype)
 
 
-def _direction(
-    inputs: Inputs[Tensor], live: Tensor | None, direction: int, loop: Loop
-) -> tuple[Tensor, Tensor, Tensor]:
+def _direction(call: Call, x: Tensor, live: Tensor | None, direction: int, loop: Loop) -> Outputs:
     """`live` is (T, B, 1), or None if all are. A sequence keeps its state where it is not live."""
-    weights, aspect, x = inputs.weights[direction], inputs.aspect, inputs.x
-    _, h_scale, seeds, zoneout, return_cells = inputs.extras or NO_EXTRAS
+    weights, aspect = call.weights[direction], call.aspect
+    _, h_scale, seeds, zoneout, return_cells = call.extras or NO_EXTRAS
     (steps, batch, _), (gate_rows, h_size) = x.shape, weights.weight_hh.shape
     is_ragged = live is not None
     if live is None:
@@ -135,8 +115,8 @@ def _direction(
         (h, c), (from_x_t, live_t, *drawn) = state, token
         seen = where(live_t, h if h_scale is None else h * h_scale[direction])
         h_t, c_t = step(from_x_t, from_aspect, seen, where(live_t, c), aspect, weights)
-        if inputs.projections:
-            h_t = linear(h_t, inputs.projections[direction])
+        if call.weight_hr:
+            h_t = linear(h_t, call.weight_hr[direction])
         if zoneout > 0:
             kept_h, kept_c = (drawn[0][:, :h_size], drawn[1]) if drawn else (zoneout, zoneout)
             h_t, c_t = kept_h * h + (1 - kept_h) * h_t, kept_c * c + (1 - kept_c) * c_t
@@ -151,7 +131,7 @@ def _direction(
     if seeds is not None:
         own_step = tokens[1].cumsum(0) - 1
         tokens += tuple(mask.to(x.dtype) for mask in draw_kept(seeds[direction], own_step, zoneout))
-    h0 = x.new_zeros(batch, h_size) if inputs.h0 is None else inputs.h0[direction]
-    c0 = x.new_zeros(batch, gate_rows // 4) if inputs.c0 is None else inputs.c0[direction]
+    h0 = x.new_zeros(batch, h_size) if call.h0 is None else call.h0[direction]
+    c0 = x.new_zeros(batch, gate_rows // 4) if call.c0 is None else call.c0[direction]
     (h_n, c_n), y = loop(advance, (h0, c0), tokens)
     return in_order(y), h_n, c_n

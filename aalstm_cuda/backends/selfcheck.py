@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,20 +12,19 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import _internals
-from . import reference
-from .contract import (
-    C0,
-    PACKED,
-    STEPS_FIRST,
+from .._call import (
+    Call,
+    DeviceLengths,
     Extras,
-    Form,
-    Inputs,
-    Kernel,
+    HostLengths,
+    Lengths,
+    Packing,
     Weights,
     map_present,
     state_dtype,
-    unflatten_gradients,
 )
+from . import reference
+from .contract import Kernel
 
 _TOLERANCE = {
     torch.float64: 1e-10,
@@ -53,6 +52,8 @@ _one_at_a_time = threading.Lock()  # since a check lifts settings of the whole p
 
 PLAIN = frozenset(["aspect", "h0", "c0", "lengths", "reserve", "dy", "dh_n", "grad_h0"])
 REGULARISED = frozenset(["h_scale", "zoneout", "zoneout_seeds", "cells"])
+# The parts that csrc/cuda/plan_key.h names. A kernel that needs padding has only the first three.
+OF_A_CALL = ("aspect", "input_index", "float32 c", "autocast", "host lengths", "packed")
 
 
 class Case(NamedTuple):
@@ -61,9 +62,7 @@ class Case(NamedTuple):
     hidden: int = 21
     directions: int = 2
     batch: int = 18
-    # The optional parts that are there: of PLAIN, of REGULARISED, "input_index" and "wide c"; and
-    # for a kernel that takes forms, "autocast", "list" (of lengths), "packed x" and "packed y".
-    parts: frozenset[str] = PLAIN
+    parts: frozenset[str] = PLAIN  # the optional ones that are there, of the three lists above
 
 
 def tolerance(kernel: Kernel, dtype: torch.dtype) -> float:
@@ -175,31 +174,32 @@ class _Trial:
 
         # Every tile of eight sequences has one of full length.
         self._lengths = _range(case.batch) % (_STEPS + 1)
-        if self._parts & {"packed x", "packed y"}:
+        if "packed" in self._parts:
             self._lengths.clamp_(min=1)
-        self._inputs = self._draw_inputs()
-        if self._inputs.extras and self._inputs.extras.input_index is not None:
-            self._lengths = self._lengths[self._inputs.extras.input_index]
+        self._call = self._draw_call()
+        if self._call.extras and self._call.extras.input_index is not None:
+            self._lengths = self._lengths[self._call.extras.input_index]
         self._order = self._lengths.argsort(descending=True, stable=True)
         self._live = _range(_STEPS).unsqueeze(1) < self._lengths[self._order]
 
     def largest_error(self, kernel: Kernel) -> float:
-        flat, parts = self._inputs.flatten(), self._parts
-        outputs = reference.layer(self._inputs, self._lengths if "lengths" in parts else None)
+        inputs, parts = self._call.inputs(), self._parts
+        lengths = DeviceLengths(self._lengths) if "lengths" in parts else None
+        y, *state = outputs = reference.layer(self._call._replace(lengths=lengths))
         upstream = [
             self._draw(*output.shape) if name in {*parts, "dc_n"} else None
             for name, output in zip(("dy", "dh_n", "dc_n"), outputs, strict=True)
         ]
-        gradients: Sequence[Tensor | None] = [None] * len(flat)
+        gradients: list[Any] = [None] * len(inputs)
         if "reserve" in parts:
             pairs = [(y, dy) for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
             reached, given = zip(*pairs, strict=True)
-            present = iter(torch.autograd.grad(reached, [t for t in flat if t is not None], given))
-            wanted = unflatten_gradients([t if t is None else next(present) for t in flat])
-            wanted.x = wanted.x if wanted.x is None else self._in_layout(wanted.x, "x")
-            wanted.h0 = wanted.h0 if "grad_h0" in parts else None
-            gradients = wanted.flatten()
-        expected = [self._in_layout(outputs.y, "y"), outputs.h_n, outputs.c_n, *gradients]
+            present = iter(
+                torch.autograd.grad(reached, [t for t in inputs if t is not None], given)
+            )
+            dx, d_aspect, dh0, *others = [t if t is None else next(present) for t in inputs]
+            gradients = [self._laid_out(dx), d_aspect, dh0 if "grad_h0" in parts else None, *others]
+        expected = [self._laid_out(y), *state, *gradients]
         found = self._run(kernel, upstream, [gradient is not None for gradient in gradients])
         return _largest_error(
             [(self._shrunk(f), e) for f, e in zip(found, expected, strict=True) if e is not None]
@@ -207,44 +207,43 @@ class _Trial:
 
     def _run(self, kernel: Kernel, upstream: list[Any], wanted: list[bool]) -> list[Any]:
         """The kernel's outputs and gradients."""
-        parts, device, dtype = self._parts, self._device, self._dtype
+        parts, dtype, exact = self._parts, self._dtype, self._call
         given = torch.float32 if "autocast" in parts else dtype
-        x, *others = self._inputs.flatten()
-        assert x is not None
-        flat = map_present(lambda t: self._grown(t, given), [self._in_layout(x, "x"), *others])
-        c_dtype = torch.float32 if "wide c" in parts else dtype
-        if (c0 := self._inputs.c0) is not None:
-            flat[C0] = self._grown(c0, c_dtype)
-        extras, form = self._inputs.extras, None
-        extras = extras and extras.with_tensors(map_present(self._grown, extras.tensors()))
-        lengths: Any = self._lengths.to(device) if "lengths" in parts else None
-        if kernel.takes_forms:
-            x_layout, y_layout = (PACKED if f"packed {n}" in parts else STEPS_FIRST for n in "xy")
-            form = Form(dtype, x_layout, y_layout)
-            if PACKED in (form.x_layout, form.y_layout):
-                form.batch_sizes = self._live.sum(1).tolist()
-                form.ranks = self._order.argsort().to(device)
-            elif "list" in parts:
-                lengths = self._lengths.tolist()
-            elif lengths is not None:
-                form.lengths_copy = torch.empty_like(lengths)
-
+        c_dtype = torch.float32 if "float32 c" in parts else dtype
+        inputs = [self._laid_out(exact.x), *exact.inputs()[1:]]
+        call = exact.with_tensors(
+            map_present(lambda tensor: self._grown(tensor, given), inputs),
+            map_present(self._grown, exact.constants()),
+        )
+        c0 = None if exact.c0 is None else self._grown(exact.c0, c_dtype)
+        call = call._replace(
+            c0=c0, dtype=dtype, c_dtype=c_dtype, lengths=self._given_lengths(kernel)
+        )
         dy, dh_n, dc_n = upstream
-        upstream = [dy if dy is None else self._in_layout(dy, "y"), dh_n]
-        upstream = map_present(lambda t: self._grown(t, dtype), upstream)
-        upstream.append(self._grown(dc_n, c_dtype))
-        with _blaming_the_kernel(device), _StartingAsNan():
-            y, h_n, c_n, reserve = kernel.forward(flat, lengths, extras, form, any(wanted))
+        grads = map_present(lambda t: self._grown(t, dtype), [self._laid_out(dy), dh_n])
+        grads.append(self._grown(dc_n, c_dtype))
+        with _blaming_the_kernel(self._device), _StartingAsNan():
+            y, h_n, c_n, reserve, lengths = kernel.forward(call, any(wanted))
             if reserve is None:
-                return [y, h_n, c_n, *[None] * len(flat)]
-            gradients = kernel.backward(flat, lengths, extras, form, y, reserve, upstream, wanted)
-        return [y, h_n, c_n, *gradients]
+                return [y, h_n, c_n, *[None] * len(inputs)]
+            call = call if lengths is None else call._replace(lengths=DeviceLengths(lengths))
+            return [y, h_n, c_n, *kernel.backward(call, y, reserve, grads, wanted)]
+
+    def _given_lengths(self, kernel: Kernel) -> Lengths | None:
+        if "packed" in self._parts:
+            return Packing(
+                tuple(self._live.sum(1).tolist()), self._order.argsort().to(self._device)
+            )
+        if "host lengths" in self._parts:
+            return HostLengths(tuple(self._lengths.tolist()))
+        on_device = DeviceLengths(self._lengths.to(self._device), is_checked=kernel.needs_padding)
+        return on_device if "lengths" in self._parts else None
 
     def _draw(self, *shape: int, scale: float = 1) -> Tensor:
         values = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
         return values.sub_(0.5).mul_(scale).to(self._dtype).double()
 
-    def _draw_inputs(self) -> Inputs[Tensor]:
+    def _draw_call(self) -> Call:
         (_, directions, batch, parts), hidden = self._case, self._hidden
         state, spread = (directions, batch, hidden), min(1, 4 / hidden**0.5)
 
@@ -253,7 +252,7 @@ class _Trial:
                 return None
             return self._draw(*shape, scale=scale).requires_grad_()
 
-        def weights() -> Weights[Tensor]:
+        def weights() -> Weights:
             lstm, aspect = 4 * hidden, 3 * hidden
             return Weights(
                 *(leaf(lstm, _WIDTH), leaf(lstm, hidden, scale=spread), leaf(lstm), leaf(lstm)),
@@ -273,17 +272,18 @@ class _Trial:
             0.25 if "zoneout" in parts else 0.0,
             "cells" in parts,
         )
-        return Inputs(
+        return Call(
             leaf(_STEPS, batch, _WIDTH),
             leaf(batch, hidden, scale=4, part="aspect"),
             leaf(*state, part="h0"),
             leaf(*state, part="c0"),
-            [weights() for _ in range(directions)],
+            tuple(weights() for _ in range(directions)),
+            *((), torch.float64, torch.float64, None, False),
             extras if parts & {*REGULARISED, "input_index"} else None,
         )
 
-    def _in_layout(self, tokens: Tensor, name: str) -> Tensor:
-        if f"packed {name}" not in self._parts:
+    def _laid_out(self, tokens: Any) -> Any:
+        if tokens is None or "packed" not in self._parts:
             return tokens
         return tokens[..., self._order, :][..., self._live, :]
 

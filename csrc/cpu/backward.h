@@ -17,7 +17,7 @@ class Backward : PassBase<E, Gates> {
   using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
       Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape;
+      Base::schedule, Base::shape, Base::y_strides;
 
  public:
   Backward(const BackwardCall<E>& call, Arena& arena)
@@ -26,6 +26,8 @@ class Backward : PassBase<E, Gates> {
         reserve_(call.reserve),
         grad_out_(call.grad_out),
         grad_(call.grad_in),
+        dy_strides_(call.dy_strides),
+        dx_strides_(call.dx_strides),
         grad_weight_hr_(call.grad_weight_hr),
         most_rows_(std::max({batch, schedule.largest_chunk(), inputs.largest_chunk()})),
         recurrent_weights_(arena.right_factor<E>(hidden, Gates * h_blocks)),
@@ -55,7 +57,7 @@ class Backward : PassBase<E, Gates> {
         dm_(projects() ? arena.matrix<T>(batch, hidden) : dh_) {}
 
   void run(const Team& team) const {
-    this->zero_padding(team, inputs, grad_.x, input_size);
+    this->zero_padding(team, inputs, grad_.x, dx_strides_, input_size);
     for (Index direction = 0; direction < shape.directions; ++direction) {
       pack_weights(team, direction);
       team.for_each(batch, [&](Index rank) { read_final_gradients(direction, rank); });
@@ -195,7 +197,7 @@ class Backward : PassBase<E, Gates> {
   void add_step(Panels<T> sums, const E* upstream, Index size, Index direction, Index step,
                 Range mine, Range ranks) const {
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      const E* const row = upstream + this->output_at(direction, {step, rank}, size);
+      const E* const row = upstream + this->output_at(dy_strides_, direction, {step, rank}, size);
       for (Index block = mine.begin; block < mine.end; ++block) {
         (sums.at(block, rank) + read_block(row, block, size)).store_to(sums.line(block, rank));
       }
@@ -288,8 +290,9 @@ class Backward : PassBase<E, Gates> {
     if (wanted.weight_hh || wanted.weight_ha) {
       gather(team, h_prev_, rows, h_size, [&](Index row) -> const E* {
         const auto [step, rank] = schedule.place(chunk, skipped + row);
-        const E* const h = step > 0 ? y_ + this->output_at(direction, {step - 1, rank}, h_size)
-                                    : in.h0 + this->state_row(direction, rank) * h_size;
+        const E* const h =
+            step > 0 ? y_ + this->output_at(y_strides, direction, {step - 1, rank}, h_size)
+                     : in.h0 + this->state_row(direction, rank) * h_size;
         if (!regulariser_.scales_h()) return h;
         E* const scaled = scaled_h_.line(row, 0);
         for (Index block = 0; block < h_blocks; ++block) {
@@ -318,9 +321,9 @@ class Backward : PassBase<E, Gates> {
   void input_gradients(const Team& team, Index direction, Range chunk, bool add) const {
     const Weights<T>& wanted = grad_.weights[direction];
     const Index rows = inputs.rows(chunk);
-    const auto token = [&](Index row) { return inputs.token(direction, inputs.place(chunk, row)); };
     if (wanted.weight_ih) {
-      gather(team, x_, rows, input_size, [&](Index row) { return in.x + token(row) * input_size; });
+      gather(team, x_, rows, input_size,
+             [&](Index row) { return this->x_at(direction, inputs.place(chunk, row)); });
     }
     if (grad_.x) {
       times_weights(team, dx_, input_dz_, in.weights[direction].weight_ih, kLstmGates, input_size,
@@ -332,7 +335,8 @@ class Backward : PassBase<E, Gates> {
     weight_gradients_.of_biases(team, {wanted.bias_ih, wanted.bias_hh}, input_dz_, kLstmGates, rows,
                                 add);
     team.for_each(grad_.x ? rows : 0, [&](Index row) {
-      write_row(grad_.x + token(row) * input_size, dx_, row, input_size, /*add=*/direction > 0);
+      T* const dx = grad_.x + inputs.token(dx_strides_, direction, inputs.place(chunk, row));
+      write_row(dx, dx_, row, input_size, /*add=*/direction > 0);
     });
   }
 
@@ -380,6 +384,7 @@ class Backward : PassBase<E, Gates> {
   const T* const reserve_;
   const Outputs<const E, const T> grad_out_;
   const Inputs<T> grad_;
+  const Strides dy_strides_, dx_strides_;
   const Projections<T> grad_weight_hr_;
   const Index most_rows_;
 

@@ -25,43 +25,35 @@ constexpr dlpack::DataType kDtype = sizeof(E) == 2   ? kBfloat16
 template <class E>
 class Arguments {
  public:
-  Arguments(const FlatInputs& inputs, py::handle lengths, py::handle extras, int threads)
+  Arguments(py::handle call, const FlatInputs& inputs, int threads)
       : inputs_(inputs),
-        layer_(inputs, InputSizes::of(inputs.x()), extras),
+        layer_(call, inputs),
         in_(layer_.read_inputs(given_, given_c_, inputs, given_.strided(inputs.x(), "x"), true)),
         extras_(layer_.read_extras(sums_)),
-        schedule_(layer_.shape, layer_.read_indices(Tensor::dense(lengths), "lengths"),
-                  extras_.input_index, extras_.sentences),
-        call_{layer_.shape,
-              layer_.input_size,
-              layer_.h_size,
-              in_,
-              layer_.read_projections(given_, inputs),
-              extras_,
-              &schedule_,
-              threads} {}
+        schedule_(make_schedule()),
+        threads_(threads) {}
 
   py::object forward(const Kernels& kernels, bool reserves) const {
-    const Tensor& x = inputs_.x();
-    const FlatOutputs outputs{layer_.empty_y(x), layer_.empty_h(x), layer_.empty_c(x, sum_dtype())};
+    const FlatOutputs outputs = layer_.empty_outputs(inputs_.x());
     const Tensor reserve = reserves ? empty_reserve() : Tensor();
     run(std::get<Kernel<E>>(kernels).forward,
-        {call_, layer_.read_outputs(TensorAccess<E>(kDtype<E>, kCpu), sums_, outputs),
-         read_reserve(reserve)});
+        {call(outputs.y), layer_.read_outputs(TensorAccess<E>(kDtype<E>, kCpu), sums_, outputs),
+         reserves ? read_reserve(reserve) : nullptr});
     return outputs.with(reserve);
   }
 
   // The gradients have the type of sums.
   py::object backward(const Kernels& kernels, const Tensor& y, const Tensor& reserve,
                       const FlatOutputs& upstream, const py::sequence& wanted) const {
-    expect_like_y(y), reserve.expect("reserve");
-    if (upstream.y.exists()) expect_like_y(upstream.y);
     const FlatInputs gradients = inputs_.empty_gradients(wanted, sum_dtype());
+    const Tensor &dy = upstream.y, &dx = gradients.x();
     run(std::get<Kernel<E>>(kernels).backward,
-        {call_, given_.strided(y, "y"), read_reserve(reserve),
+        {call(y), given_.strided(y, "y"), read_reserve(reserve),
          layer_.read_outputs(given_, given_c_, upstream),
          layer_.read_inputs(sums_, sums_, gradients, sums_.strided(gradients.x(), "x"), false),
-         layer_.read_projections(sums_, gradients), layer_.has_cells});
+         layer_.read_projections(sums_, gradients), layer_.has_cells,
+         dy.exists() ? layer_.y_strides(dy) : Strides{},
+         dx.exists() ? layer_.x_strides(dx) : Strides{}});
     return gradients.list();
   }
 
@@ -73,22 +65,55 @@ class Arguments {
     pass.run(call, workspace.data());
   }
 
-  void expect_like_y(const Tensor& tensor) const {
-    tensor.expect_shape("y",
-                        {layer_.pair(), layer_.shape.steps, layer_.shape.batch, layer_.width()});
+  Call<E> call(const Tensor& y) const {
+    return {layer_.shape,
+            layer_.input_size,
+            layer_.h_size,
+            in_,
+            layer_.read_projections(given_, inputs_),
+            extras_,
+            &schedule_,
+            threads_,
+            layer_.x_strides(inputs_.x()),
+            layer_.y_strides(y)};
   }
 
+  Schedule make_schedule() const {
+    const GivenLengths& given = layer_.lengths;
+    const Index* const ranks = layer_.read_indices(given.ranks, "ranks");
+    if (!ranks) {
+      return {
+          layer_.shape,
+          given.is_on_host ? given.on_host.data() : layer_.read_indices(given.on_device, "lengths"),
+          extras_.input_index, extras_.sentences};
+    }
+    const Index batch = layer_.shape.batch;
+    std::vector<Index> unclaimed = given.on_host, lengths(batch);
+    for (Index b = 0; b < batch; ++b) {
+      if (ranks[b] < 0 || ranks[b] >= batch || unclaimed[ranks[b]] < 0)
+        throw py::value_error("input.unsorted_indices is not a permutation of the batch");
+      lengths[b] = std::exchange(unclaimed[ranks[b]], -1);
+    }
+    return {layer_.shape, lengths.data(), nullptr, batch, ranks};
+  }
+
+  // It has live tokens alone. But an operator's results must not depend on a tensor's values.
   Tensor empty_reserve() const {
     const Shape& shape = layer_.shape;
-    return inputs_.x().new_empty({shape.directions, shape.steps, shape.batch,
-                                  saved_count(shape.has_aspect), shape.reserve_width()},
-                                 sum_dtype());
+    const Index tokens = layer_.lengths.is_on_host ? schedule_.total_rows() : shape.tokens();
+    return inputs_.x().new_empty(
+        {shape.directions, tokens, saved_count(shape.has_aspect), shape.reserve_width()},
+        sum_dtype());
   }
 
   static py::handle sum_dtype() { return std::is_same_v<E, Sum<E>> ? py::handle() : torch_float32; }
 
   Sum<E>* read_reserve(const Tensor& reserve) const {
-    return sums_.dense(reserve, "reserve", layer_.shape.reserve_size());
+    const Shape& shape = layer_.shape;
+    const Index tokens = std::max(reserve.expect_rank("reserve", 4)[1], schedule_.total_rows());
+    return sums_.dense(
+        reserve, "reserve",
+        shape.directions * tokens * saved_count(shape.has_aspect) * shape.reserve_width());
   }
 
   const TensorAccess<const E> given_{kDtype<E>, kCpu};
@@ -100,7 +125,7 @@ class Arguments {
   const Inputs<const E, const Sum<E>> in_;
   const Extras<Sum<E>> extras_;
   const Schedule schedule_;
-  const Call<E> call_;
+  const int threads_;
 };
 
 bool takes_bfloat16(const std::string& instruction_set) {
@@ -109,33 +134,30 @@ bool takes_bfloat16(const std::string& instruction_set) {
 
 // Any other dtype fails the check of x.
 template <class Use>
-py::object with_arguments(py::handle flat, py::handle lengths, py::handle extras,
-                          const std::string& instruction_set, int threads, Use use) {
-  const FlatInputs inputs(flat, false);
+py::object with_arguments(py::handle call, const std::string& instruction_set, int threads,
+                          Use use) {
+  const FlatInputs inputs(call, Tensor::in_rows);
   const dlpack::DataType dtype = inputs.x().view.dtype;
-  if (dtype == kFloat64) return use(Arguments<double>(inputs, lengths, extras, threads));
+  if (dtype == kFloat64) return use(Arguments<double>(call, inputs, threads));
   if (dtype == kBfloat16 && takes_bfloat16(instruction_set))
-    return use(Arguments<BFloat16>(inputs, lengths, extras, threads));
-  return use(Arguments<float>(inputs, lengths, extras, threads));
+    return use(Arguments<BFloat16>(call, inputs, threads));
+  return use(Arguments<float>(call, inputs, threads));
 }
 
-py::object forward(py::handle flat, py::handle lengths, py::handle extras, bool reserves,
-                   const std::string& instruction_set, int threads) {
-  return with_arguments(flat, lengths, extras, instruction_set, threads,
-                        [&](const auto& arguments) {
-                          return arguments.forward(kernels_for(instruction_set), reserves);
-                        });
+py::object forward(py::handle call, bool reserves, const std::string& instruction_set,
+                   int threads) {
+  return with_arguments(call, instruction_set, threads, [&](const auto& arguments) {
+    return arguments.forward(kernels_for(instruction_set), reserves);
+  });
 }
 
-py::object backward(py::handle flat, py::handle lengths, py::handle extras, py::handle y,
-                    py::handle reserve, const py::sequence& upstream, const py::sequence& wanted,
-                    const std::string& instruction_set, int threads) {
-  return with_arguments(flat, lengths, extras, instruction_set, threads,
-                        [&](const auto& arguments) {
-                          return arguments.backward(kernels_for(instruction_set), Tensor::dense(y),
-                                                    Tensor::dense(reserve),
-                                                    FlatOutputs::given(upstream, false), wanted);
-                        });
+py::object backward(py::handle call, py::handle y, py::handle reserve, const py::sequence& upstream,
+                    const py::sequence& wanted, const std::string& instruction_set, int threads) {
+  return with_arguments(call, instruction_set, threads, [&](const auto& arguments) {
+    return arguments.backward(kernels_for(instruction_set), Tensor::in_rows(y),
+                              Tensor::dense(reserve), FlatOutputs::given(upstream, Tensor::in_rows),
+                              wanted);
+  });
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ class Forward : PassBase<E, Gates> {
   using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
       Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::y_width;
+      Base::schedule, Base::shape, Base::y_strides, Base::y_width;
 
  public:
   Forward(const ForwardCall<E>& call, Arena& arena)
@@ -42,12 +42,12 @@ class Forward : PassBase<E, Gates> {
 
   void run(const Team& team) const {
     if (y_width > shape.directions * h_size) {
-      team.for_each(shape.tokens(),
+      team.for_each(y_strides.is_packed ? schedule.total_rows() : shape.tokens(),
                     [&](Index i) { std::fill_n(out_.y + i * y_width, y_width, E{}); });
     } else {
-      this->zero_padding(team, schedule, out_.y, y_width);
+      this->zero_padding(team, schedule, out_.y, y_strides, y_width);
     }
-    this->zero_padding(team, schedule, out_.cells, y_width);
+    this->zero_padding(team, schedule, out_.cells, y_strides, y_width);
     for (Index direction = 0; direction < shape.directions; ++direction) {
       team.for_each(batch, [&](Index rank) { read_initial_state(direction, rank); });
       team.barrier();
@@ -128,8 +128,7 @@ class Forward : PassBase<E, Gates> {
   void run_chunk(const Team& team, Index direction, Range chunk) const {
     const Weights<const E>& weights = in.weights[direction];
     team.for_each(inputs.rows(chunk), [&](Index row) {
-      const Index token = inputs.token(direction, inputs.place(chunk, row));
-      read_row(x_, row, in.x + token * input_size, input_size);
+      read_row(x_, row, this->x_at(direction, inputs.place(chunk, row)), input_size);
     });
     team.barrier();
     times_weights(team, from_x_, x_, weights.weight_ih, kLstmGates, inputs.rows(chunk), input_size);
@@ -226,7 +225,7 @@ class Forward : PassBase<E, Gates> {
   void write_step(E* output, Panels<From> state, Index size, Index direction, Index step,
                   Range group, Range ranks) const {
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      E* const row = output + this->output_at(direction, {step, rank}, size);
+      E* const row = output + this->output_at(y_strides, direction, {step, rank}, size);
       for (Index block = group.begin; block < group.end; ++block) {
         prefetch(row, (block + sweep_of(step) * group.size()) * kBlock<E>);
         write_block(row, block, size, state.at(block, rank), /*add=*/false);

@@ -30,6 +30,7 @@ struct Call {
   Extras<Sum<E>> extras;
   const Schedule* schedule;
   int threads;
+  Strides x_strides, y_strides;  // the columns of every such tensor are adjacent
 };
 
 template <class E>
@@ -46,6 +47,7 @@ struct BackwardCall : Call<E> {
   Inputs<Sum<E>> grad_in;
   Projections<Sum<E>> grad_weight_hr;
   bool has_cells;
+  Strides dy_strides, dx_strides;
 };
 
 // One pass compiled for one instruction set. `workspace` is 64-byte aligned scratch memory.

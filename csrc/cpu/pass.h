@@ -34,6 +34,8 @@ class PassBase {
         blocks(block_count<E>(hidden)),
         h_size(call.h_size),
         h_blocks(block_count<E>(h_size)),
+        x_strides(call.x_strides),
+        y_strides(call.y_strides),
         y_width(shape.directions * (has_cells ? hidden : h_size)),
         weight_hr_(call.weight_hr) {}
 
@@ -44,16 +46,20 @@ class PassBase {
     return direction * batch + schedule.sequence(rank);
   }
 
-  // Offset into y or the cells, where each direction has `size` numbers.
-  Index output_at(Index direction, Place place, Index size) const {
-    return schedule.token(direction, place) * y_width + direction * size;
+  // Offset into y, the cells or a gradient of theirs, where each direction has `size` numbers.
+  Index output_at(const Strides& strides, Index direction, Place place, Index size) const {
+    return schedule.token(strides, direction, place) + direction * size;
+  }
+
+  const E* x_at(Index direction, Place place) const {
+    return in.x + inputs.token(x_strides, direction, place);
   }
 
   // Offset of the kSaved lines of one block of one token. A step's part of the reserve is (blocks,
   // live, kSaved) lines, so a thread runs through it in order.
   Index reserve_at(Index direction, Index step, Index block, Index rank) const {
     const Index cell = schedule.first_row(step) * blocks + block * schedule.live(step) + rank;
-    return direction * shape.reserve_per_direction() + cell * kSaved * kBlock<E>;
+    return (direction * schedule.total_rows() * shape.reserve_width() + cell * kBlock<E>)*kSaved;
   }
 
   // From there to the same token's next block.
@@ -74,12 +80,14 @@ class PassBase {
     return {weight_hr_[direction], h_size, hidden, hidden};
   }
 
-  // Zeroes what lies past each sequence's end in a (T, sequences, width) array.
+  // Zeroes the rows that lie past each sequence's end.
   template <class Element>
-  void zero_padding(const Team& team, const Schedule& of, Element* array, Index width) const {
-    team.for_each(array ? shape.steps : 0, [&](Index t) {
+  void zero_padding(const Team& team, const Schedule& of, Element* array, const Strides& strides,
+                    Index width) const {
+    team.for_each(array && !strides.is_packed ? shape.steps : 0, [&](Index t) {
       for (Index rank = of.batch() - 1; rank >= 0 && of.length(rank) <= t; --rank) {
-        std::fill_n(array + (t * of.batch() + of.sequence(rank)) * width, width, Element{});
+        std::fill_n(array + t * strides.step + of.sequence(rank) * strides.sequence, width,
+                    Element{});
       }
     });
   }
@@ -90,6 +98,7 @@ class PassBase {
   const Index input_size, hidden, batch;
   const Index blocks;  // of hidden units
   const Index h_size, h_blocks;
+  const Strides x_strides, y_strides;
   const Index y_width;  // beside the cells, a projected h has rows as long as theirs
 
  private:

@@ -21,11 +21,14 @@ Index checked(const char* name, const Index* values, Index at, Index most) {
 }  // namespace
 
 Schedule::Schedule(const Shape& shape, const Index* lengths, const Index* input_index,
-                   Index sentences)
+                   Index sentences, const Index* ranks)
     : batch_(shape.batch), input_ranks_(shape.batch) {
   ranked_.reserve(batch_);
   for (Index b = 0; b < batch_; ++b) {
-    ranked_.push_back({b, input_index ? checked("input_index", input_index, b, sentences - 1) : b,
+    ranked_.push_back({b,
+                       input_index ? checked("input_index", input_index, b, sentences - 1)
+                       : ranks     ? ranks[b]
+                                   : b,
                        lengths ? checked("lengths", lengths, b, shape.steps) : shape.steps});
   }
   std::stable_sort(ranked_.begin(), ranked_.end(), [](const Entry& a, const Entry& b) {

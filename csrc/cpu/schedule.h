@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "../arguments.h"
 #include "range.h"
 
 namespace aalstm::cpu {
@@ -20,8 +21,10 @@ struct Place {
 class Schedule {
  public:
   // `lengths` is (B), or null for a dense batch. So is `input_index`, whose entries are below
-  // `sentences`. Throws if either holds a value out of range.
-  Schedule(const Shape& shape, const Index* lengths, const Index* input_index, Index sentences);
+  // `sentences`. Throws if either holds a value out of range. A packed batch may come with `ranks`,
+  // which must agree with its lengths.
+  Schedule(const Shape& shape, const Index* lengths, const Index* input_index, Index sentences,
+           const Index* ranks = nullptr);
 
   // The schedule of x's own sequences, in which one that nothing reads is empty. The readers of
   // each have neighbouring ranks, and each of its chunks is a run of this one's.
@@ -36,9 +39,11 @@ class Schedule {
   Index sequence(Index rank) const { return ranked_[rank].sequence; }
   Index length(Index rank) const { return ranked_[rank].length; }
 
-  // The row of (T * B, ...) arrays that is read and written there.
-  Index token(Index direction, Place place) const {
-    return position(direction, place.step, length(place.rank)) * batch_ + sequence(place.rank);
+  // The offset of the row that is read and written there. Packed rows are in this very order.
+  Index token(const Strides& strides, Index direction, Place place) const {
+    const Index at = position(direction, place.step, length(place.rank));
+    return strides.is_packed ? (first_row(at) + place.rank) * strides.sequence
+                             : at * strides.step + sequence(place.rank) * strides.sequence;
   }
 
   // Live tokens are numbered step by step, and by rank within a step.
@@ -53,7 +58,9 @@ class Schedule {
 
  private:
   struct Entry {
-    Index sequence, sentence, length;
+    Index sequence;
+    Index sentence;  // which orders equal lengths; in a packed batch, the rank
+    Index length;
   };
 
   void share_inputs(const Shape& shape, Index sentences);

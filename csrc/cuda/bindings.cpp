@@ -3,7 +3,7 @@
 // The last arguments are those of `Kernel`, in aalstm_cuda/backends/contract.py.
 #include <pybind11/stl.h>
 
-#include "ledger.h"
+#include "plan_key.h"
 #include "request_access.h"
 
 namespace aalstm::cuda {
@@ -80,10 +80,10 @@ bool queue(const PassRequest& request, const Plan& plan, const Tensor& y, const 
 }
 
 // Queues the fastest plan that has not failed its check. If that one has had no check and must have
-// one, nothing is queued, and its variant is returned in place of the results.
+// one, nothing is queued, and its key is returned in place of the results.
 template <class PassRequest>
 py::object run(const PassRequest& request, const RequestAccess& access, const Torch& torch,
-               Ledger& ledger, bool allow_tf32, bool needs_check) {
+               CheckedPlans& plans, bool allow_tf32, bool needs_check) {
   const Tensor& y = access.y();
   const dlpack::Device where = y.view.device;
   if (where.type != dlpack::AALSTM_DEVICE_TYPE) throw py::value_error("x is not on an NVIDIA GPU");
@@ -93,16 +93,16 @@ py::object run(const PassRequest& request, const RequestAccess& access, const To
   const bool is_empty = request.shape.batch == 0;
   for (int i = 0; i < kAlgorithms; ++i) {
     const std::optional<Plan> plan = make_plan(static_cast<Algorithm>(i), request, precision,
-                                               PassRequest::kPass, device, ledger.choice);
+                                               PassRequest::kPass, device, plans.choice);
     if (!plan) continue;
-    const Variant variant(request, *plan);
-    if (const auto verdict = ledger.verdicts.find(variant); verdict == ledger.verdicts.end()) {
-      if (needs_check && !is_empty) return py::cast(variant);
-    } else if (!verdict->second) {
+    const PlanKey key(request, *plan);
+    if (const auto check = plans.has_passed.find(key); check == plans.has_passed.end()) {
+      if (needs_check && !is_empty) return py::cast(key);
+    } else if (!check->second) {
       continue;
     }
     if (queue(request, *plan, y, torch, precision, device, stream)) {
-      ledger.has_run[i] |= !is_empty;
+      plans.has_run[i] |= !is_empty;
       return access.results();
     }
   }
@@ -112,24 +112,23 @@ py::object run(const PassRequest& request, const RequestAccess& access, const To
                            " in this precision on this device");
 }
 
-py::object forward(const Torch& torch, Ledger& ledger, bool allow_tf32, bool needs_check,
-                   py::handle flat, py::handle lengths, py::handle extras, py::handle form,
-                   bool reserves) {
-  RequestAccess access(flat, lengths, extras, form);
-  return run(access.forward(reserves), access, torch, ledger, allow_tf32, needs_check);
+py::object forward(const Torch& torch, CheckedPlans& plans, bool allow_tf32, bool needs_check,
+                   py::handle call, bool reserves) {
+  RequestAccess access(call);
+  return run(access.forward(reserves), access, torch, plans, allow_tf32, needs_check);
 }
 
-py::object backward(const Torch& torch, Ledger& ledger, bool allow_tf32, bool needs_check,
-                    py::handle flat, py::handle lengths, py::handle extras, py::handle form,
-                    py::handle y, py::handle reserve, const py::sequence& upstream,
+py::object backward(const Torch& torch, CheckedPlans& plans, bool allow_tf32, bool needs_check,
+                    py::handle call, py::handle y, py::handle reserve, const py::sequence& upstream,
                     const py::sequence& wanted) {
-  RequestAccess access(flat, lengths, extras, form);
-  return run(access.backward(y, reserve, upstream, wanted), access, torch, ledger, allow_tf32,
+  RequestAccess access(call);
+  return run(access.backward(y, reserve, upstream, wanted), access, torch, plans, allow_tf32,
              needs_check);
 }
 
-Ledger make_ledger(const std::vector<std::string>& algorithms, int layout, int copies,
-                   int most_teams, int most_slots, std::optional<bool> is_small, bool uploads) {
+CheckedPlans make_checked_plans(const std::vector<std::string>& algorithms, int layout, int copies,
+                                int most_teams, int most_slots, std::optional<bool> is_small,
+                                bool uploads) {
   Choice choice{{}, layout, copies, most_teams, most_slots};
   for (int i = 0; i < kAlgorithms; ++i) {
     choice.allowed[i] = std::count(algorithms.begin(), algorithms.end(), kAlgorithmNames[i]);
@@ -164,31 +163,17 @@ PYBIND11_MODULE(_cuda, module) {
                        bool handle_has_workspace) {
         return Torch{BlasLibrary::find(blas_owner), stream, handle, handle_has_workspace};
       }));
-  py::class_<Variant>(module, "Variant", py::module_local())
-      .def_property_readonly(
-          "algorithm",
-          [](const Variant& v) { return kAlgorithmNames[static_cast<int>(v.algorithm)]; })
-      .def_readonly("layout", &Variant::layout)
-      .def_readonly("copies", &Variant::copies)
-      .def_readonly("takes_turns", &Variant::takes_turns)
-      .def_property_readonly("is_small", [](const Variant& v) { return v.products.is_small; })
-      .def_property_readonly("uploads", [](const Variant& v) { return v.products.uploads; })
-      .def_readonly("hidden", &Variant::hidden)
-      .def_readonly("directions", &Variant::directions)
-      .def_readonly("has_aspect", &Variant::has_aspect)
-      .def_readonly("shares_inputs", &Variant::shares_inputs)
-      .def_readonly("has_table", &Variant::has_table)
-      .def_readonly("packs_x", &Variant::packs_x)
-      .def_readonly("packs_y", &Variant::packs_y)
-      .def_readonly("is_extended", &Variant::is_extended)
-      .def_readonly("converts", &Variant::converts)
-      .def_readonly("has_wide_c", &Variant::has_wide_c);
-  py::class_<Ledger>(module, "Ledger", py::module_local())
-      .def(py::init(&make_ledger))
-      .def("record", [](Ledger& ledger, const Variant& variant,
-                        bool passed) { ledger.verdicts.insert_or_assign(variant, passed); })
-      .def("algorithms_run", [](Ledger& ledger) {
-        return algorithm_names([&](int i) { return std::exchange(ledger.has_run[i], false); });
+  py::class_<PlanKey>(module, "PlanKey", py::module_local()).def("fields", [](const PlanKey& key) {
+    py::dict fields;
+    for (const auto& [name, value] : key.fields()) fields[name] = value;
+    return fields;
+  });
+  py::class_<CheckedPlans>(module, "CheckedPlans", py::module_local())
+      .def(py::init(&make_checked_plans))
+      .def("record", [](CheckedPlans& plans, const PlanKey& key,
+                        bool passed) { plans.has_passed.insert_or_assign(key, passed); })
+      .def("algorithms_run", [](CheckedPlans& plans) {
+        return algorithm_names([&](int i) { return std::exchange(plans.has_run[i], false); });
       });
   module.def("forward", forward);
   module.def("backward", backward);

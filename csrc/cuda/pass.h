@@ -21,13 +21,6 @@ struct Array {
   bool is_wide = false;
 };
 
-// Where a tensor has each token's row, in elements. A packed tensor has rows for live tokens alone,
-// `sequence` apart.
-struct Strides {
-  Index step, sequence, column;
-  bool is_packed;
-};
-
 // A dense batch has none of these.
 struct Lengths {
   const Index* on_device;  // (B); clamped to [0, T] before use
@@ -49,6 +42,11 @@ struct Request {
   Extras<void> extras;  // its input_index is clamped too
   bool has_cells;
   Strides x_strides, y_strides;
+  bool has_wide_c;  // in a pass in 16 bits: c0, c_n and their gradients are float32
+
+  bool is_packed() const { return x_strides.is_packed; }
+  // That y and the reserve have rows for.
+  Index tokens() const { return is_packed() ? lengths.table[shape.batch] : shape.tokens(); }
 
   // Whether it takes the kernels that have the regularisers, and can write every step's c.
   bool is_extended() const { return has_cells || extras.regularises(); }

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 
+from aalstm_cuda._call import NO_EXTRAS
 from aalstm_cuda.backends import KERNELS, contract
 from aalstm_cuda.backends.cpu import CpuKernel
 
@@ -43,33 +44,36 @@ def program(tmp_path_factory):
 
 
 class UnderQemu(CpuKernel):
+    needs_padding = True
+
     def __init__(self, program):
         self.program = program
 
-    def forward(self, flat, lengths, extras, form, reserves):
-        inputs = contract.unflatten(flat, extras)
-        y, h_n, c_n = contract.empty_outputs(inputs)
-        reserve = self.empty_reserve(inputs) if reserves else None
-        y_alone, cells = halves(y, extras)
-        results = [y_alone, h_n, c_n, cells, reserve]
-        self.run(inputs, lengths, [0], results)
-        return y, h_n, c_n, reserve
+    def forward(self, call, reserves):
+        y, h_n, c_n = contract.empty_outputs(call)
+        reserve = self.empty_reserve(call) if reserves else None
+        y_alone, cells = halves(y, call.extras)
+        self.run(call, [0], [y_alone, h_n, c_n, cells, reserve])
+        return y, h_n, c_n, reserve, None
 
-    def backward(self, flat, lengths, extras, form, y, reserve, upstream, wanted):
-        (dy, d_cells), has_cells = halves(upstream[0], extras), int(y.dim() == 4)
-        given = [1, y, reserve, dy, *upstream[1:], d_cells, has_cells]
-        gradients = contract.empty_gradients(flat, wanted)
-        self.run(contract.unflatten(flat, extras), lengths, given, with_projections(gradients))
+    def backward(self, call, y, reserve, grads, wanted):
+        (dy, d_cells), has_cells = halves(grads[0], call.extras), int(y.dim() == 4)
+        given = [1, y, reserve, dy, *grads[1:], d_cells, has_cells]
+        gradients = contract.empty_gradients(call, wanted)
+        self.run(call, given, with_projections(call.with_tensors(gradients)))
         return gradients
 
-    def run(self, inputs, lengths, given, results):
+    def run(self, call, given, results):
         """See one_pass.cpp."""
-        x, extras = inputs.x, inputs.extras or contract.NO_EXTRAS
-        directions, steps, batch, hidden = contract.sizes(inputs)
-        items = [x.itemsize, steps, batch, hidden, directions, int(inputs.aspect is not None)]
-        items += [x.shape[2], inputs.weights[0].weight_hh.shape[1], torch.get_num_threads()]
-        items += [*with_projections(inputs.flatten()), torch.tensor(extras.zoneout, dtype=float)]
-        items += [x.shape[1], *extras.tensors(), lengths, *given, *results]
+        x, extras = call.x, call.extras or NO_EXTRAS
+        directions, steps, batch, hidden = contract.sizes(call)
+        items = [x.itemsize, steps, batch, hidden, directions, int(call.aspect is not None)]
+        items += [x.shape[2], call.weights[0].weight_hh.shape[1], torch.get_num_threads()]
+        items += [*with_projections(call), torch.tensor(extras.zoneout, dtype=float)]
+        items += [x.shape[1], *extras[:3], contract.lengths_of(call)]
+        for *_, sequences, columns in (x.shape, contract.output_shape(call)):
+            items += [sequences * columns, columns]
+        items += [*given, *results]
         numbers, arrays = [], bytearray()
         for item in items:
             if isinstance(item, torch.Tensor) and item.numel():
@@ -90,9 +94,8 @@ def halves(y, extras):
     return (y[0], y[1]) if y is not None and extras and extras.return_cells else (y, None)
 
 
-def with_projections(flat):
-    inputs = contract.unflatten(flat)
-    return list(flat) if inputs.projections else [*flat, *[None] * len(inputs.weights)]
+def with_projections(call):
+    return call.inputs() if call.weight_hr else [*call.inputs(), *[None] * len(call.weights)]
 
 
 @pytest.fixture

@@ -157,11 +157,11 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
     return Outputs<Void>{y, make(states, false), make(states, is_wide),
                          has_extras ? y + outputs : nullptr};
   };
-  const Request request{shape,  inputs,     given,     all_inputs(random),
-                        extras, has_extras, x_strides, y_strides};
+  const Request request{shape,     inputs,    given,  all_inputs(random), extras, has_extras,
+                        x_strides, y_strides, is_wide};
   const ForwardRequest forward{
       request, all_outputs(result),
-      m.uninitialised(shape.directions * shape.tokens() * shape.reserve_width() *
+      m.uninitialised(shape.directions * request.tokens() * shape.reserve_width() *
                       reserve_bytes(P, shape.has_aspect))};
   const BackwardRequest backward{
       request,   forward.out.y, forward.reserve, all_outputs(random), all_inputs(result),

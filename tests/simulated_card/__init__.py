@@ -30,7 +30,7 @@ def _headers():
     return next((f for f in folders if all((f / name).exists() for name in needed)), None)
 
 
-def obstacle():
+def why_unavailable():
     """Why the card cannot be simulated here, or None."""
     if not native.IS_LINUX_X86:
         return "the simulated card needs Linux on x86-64"

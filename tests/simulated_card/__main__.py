@@ -3,8 +3,8 @@
 import os
 import sys
 
-from . import environment, obstacle
+from . import environment, why_unavailable
 
-if reason := obstacle():
+if reason := why_unavailable():
     sys.exit(f"error: {reason}")
 os.execve(sys.executable, [sys.executable, *sys.argv[1:]], os.environ | environment())

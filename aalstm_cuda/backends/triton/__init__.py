@@ -11,23 +11,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._call import NO_EXTRAS, Call, OutputGradients, map_present, state_dtype
 from ..._internals import fp32_precision
 from ..contract import (
-    NO_EXTRAS,
-    Inputs,
     Kernel,
-    OutputGradients,
-    Outputs,
-    c_dtype,
+    Results,
+    empty_gradients,
+    empty_outputs,
+    lengths_of,
     output_shape,
     reserve_shape,
     sizes,
-    state_dtype,
 )
-from ..gpu import allows_tf32, mode_of, nvidia_forbids_tf32
+from ..gpu import GpuKernel, allows_tf32, mode_of, nvidia_forbids_tf32
 from ..selfcheck import Case
-from . import plan
-from .hoisted import Hoisted, HoistedKernel, RecurrenceGradients
+from . import plan, products
 
 OLDEST = (3, 2)  # which comes with torch 2.6
 AMD_TF32_FROM = (3, 4)
@@ -60,8 +58,9 @@ def _kernels() -> Any:
     return importlib.import_module(f"{__name__}.kernels")
 
 
-class TritonKernel(HoistedKernel):
+class TritonKernel(GpuKernel):
     name = "triton"
+    needs_padding = True
 
     def __init__(self, whole_sequence: bool | None = None, checks: bool = True) -> None:
         """None lets the plan decide."""
@@ -75,7 +74,7 @@ class TritonKernel(HoistedKernel):
         products_may = fp32_precision("cuda", "matmul") == "tf32"
         return allows_tf32() or (products_may and not nvidia_forbids_tf32())
 
-    def obstacle(self, device: torch.device, dtype: torch.dtype) -> str | None:
+    def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
         if device.type != "cuda" and not interpreted:
             return f"it needs GPU tensors, or CPU tensors under TRITON_INTERPRET=1, got {device}"
@@ -94,116 +93,99 @@ class TritonKernel(HoistedKernel):
             return "Triton is not installed"
         return f"Triton {importlib.import_module('triton').__version__}"
 
-    def recur_forward(
-        self,
-        inputs: Inputs[Tensor],
-        lengths: Tensor | None,
-        hoisted: Hoisted,
-        outputs: Outputs,
-        reserve: Tensor | None,
-    ) -> None:
-        _check_sizes(inputs, lengths, {})
+    def forward(self, call: Call, reserves: bool) -> Results:
+        call = _dense_call(call)
+        _check_sizes(call, {})
+        (y, h_n, c_n), reserve = empty_outputs(call), self.empty_reserve(call) if reserves else None
         # With the backward pass that is likeliest to follow, while "auto" can still move on.
-        learns_h0 = inputs.h0 is not None and inputs.h0.requires_grad
+        learns_h0 = call.h0 is not None and call.h0.requires_grad
         self._check(
-            inputs,
-            lengths,
-            {"reserve": reserve, "dy": reserve, "grad_h0": reserve if learns_h0 else None},
+            call, {"reserve": reserve, "dy": reserve, "grad_h0": reserve if learns_h0 else None}
         )
-        steps, shape = inputs.x.shape[0], outputs.h_n.shape
-        regularisers, seen, true_h = _regularisers(inputs), inputs.h0, None
+        steps, shape = call.x.shape[0], h_n.shape
+        regularisers, seen, true_h = _regularisers(call), call.h0, None
         if seen is not None and regularisers[0] is not None:
             seen = seen * regularisers[0]
-        h = _two_buffers(seen, 0, shape, inputs.x.dtype, inputs.x.device)
-        c = _two_buffers(inputs.c0, 0, shape, state_dtype(h.dtype), h.device)
+        h = _two_buffers(seen, 0, shape, call.x.dtype, call.x.device)
+        c = _two_buffers(call.c0, 0, shape, state_dtype(h.dtype), h.device)
         if regularisers[2] is not None:
-            true_h = _two_buffers(inputs.h0, 0, shape, c.dtype, h.device)
-        tensors = (*hoisted, h, c, *_halves(inputs, outputs.y), reserve, *regularisers, true_h)
-        self._launch("forward", inputs, lengths, tensors, range(steps))
-        outputs.h_n.copy_((h if true_h is None else true_h)[steps % 2])
-        outputs.c_n.copy_(c[steps % 2])
+            true_h = _two_buffers(call.h0, 0, shape, c.dtype, h.device)
+        tensors = (*products.known_terms(call), h, c, *_halves(call, y), reserve)
+        self._launch("forward", call, (*tensors, *regularisers, true_h), range(steps))
+        h_n.copy_((h if true_h is None else true_h)[steps % 2])
+        return y, h_n, c_n.copy_(c[steps % 2]), reserve, None
 
-    def recur_backward(
-        self,
-        inputs: Inputs[Tensor],
-        lengths: Tensor | None,
-        y: Tensor,
-        reserve: Tensor,
-        grad_outputs: OutputGradients,
-        results: RecurrenceGradients,
-    ) -> None:
-        later = {f"the gradient of {name}": g for name, g in grad_outputs._asdict().items()}
-        _check_sizes(inputs, lengths, {"y": y, "reserve": reserve, **later})
-        upstream = {"dy": grad_outputs.y, "dh_n": grad_outputs.h_n}
-        self._check(inputs, lengths, {"reserve": reserve, "grad_h0": results.grad_h0, **upstream})
-        steps, (directions, batch, width) = inputs.x.shape[0], results.dz_sums.shape
-        shape = (directions, batch, results.h_prev.shape[2])
-        dc = _two_buffers(grad_outputs.c_n, steps % 2, shape, reserve.dtype, y.device)
-        if results.d_aspect is not None:
-            results.d_aspect.zero_()
-        regularisers = _regularisers(inputs)
+    def backward(
+        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        call, (y, reserve, dy, dh_n, dc_n) = _dense_call(call), _dense([y, reserve, *grads])
+        named = {"the gradient of y": dy, "the gradient of h_n": dh_n, "the gradient of c_n": dc_n}
+        _check_sizes(call, {"y": y, "reserve": reserve, **named})
+        grad = call.with_tensors(gradients := empty_gradients(call, wanted))
+        self._check(call, {"reserve": reserve, "grad_h0": grad.h0, "dy": dy, "dh_n": dh_n})
+
+        directions, steps, batch, hidden = sizes(call)
+        width, shape = (4 if call.aspect is None else 7) * hidden, (directions, batch, hidden)
+        dz, h_prev = (y.new_empty((directions, steps * batch, size)) for size in (width, hidden))
+        dc = _two_buffers(dc_n, steps % 2, shape, reserve.dtype, y.device)
+        d_aspect = None if call.aspect is None else reserve.new_zeros(shape)
+        regularisers = _regularisers(call)
         tensors = (
-            *(inputs.h0, inputs.c0, y, reserve, *_halves(inputs, grad_outputs.y), grad_outputs.h_n),
-            *(dc, results.dz, results.h_prev, results.d_aspect, results.grad_h0),
-            *(*regularisers, None if regularisers[2] is None else torch.empty_like(dc)),
+            *(call.h0, call.c0, y, reserve, *_halves(call, dy), dh_n, dc, dz, h_prev, d_aspect),
+            *(grad.h0, *regularisers, None if regularisers[2] is None else torch.empty_like(dc)),
         )
-        last = 0 if results.grad_h0 is None else -1
-        self._launch("backward", inputs, lengths, tensors, range(steps - 1, last - 1, -1))
-        dz = results.dz.view(directions, steps, batch, width)
-        torch.sum(dz, 1, dtype=reserve.dtype, out=results.dz_sums)
-        if results.grad_c0 is not None:
-            results.grad_c0.copy_(dc[0])
+        self._launch("backward", call, tensors, range(steps - 1, -1 - (grad.h0 is not None), -1))
+        if grad.c0 is not None:
+            grad.c0.copy_(dc[0])
+        dz_sums = dz.view(directions, steps, batch, width).sum(1, dtype=reserve.dtype)
+        products.write_gradients(
+            call, products.RecurrenceGradients(dz, h_prev, dz_sums, d_aspect), grad
+        )
+        return gradients
 
-    def _check(
-        self, inputs: Inputs[Tensor], lengths: Tensor | None, others: dict[str, Tensor | None]
-    ) -> None:
+    def _check(self, call: Call, others: dict[str, Tensor | None]) -> None:
         """Triton compiles a kernel for each H, and for each set of tensors that are absent."""
-        (directions, steps, batch, hidden), extras = sizes(inputs), inputs.extras or NO_EXTRAS
+        (directions, steps, batch, hidden), extras = sizes(call), call.extras or NO_EXTRAS
         if not self.checks or steps * batch == 0:
             return
-        given = {"aspect": inputs.aspect, "h0": inputs.h0, "c0": inputs.c0, "lengths": lengths}
+        given = {"aspect": call.aspect, "h0": call.h0, "c0": call.c0, "lengths": lengths_of(call)}
         given |= {"h_scale": extras.h_scale, "zoneout_seeds": extras.zoneout_seeds, **others}
         parts = {name for name, tensor in given.items() if tensor is not None}
         flags = {"zoneout": extras.zoneout > 0, "cells": extras.return_cells}
-        flags["wide c"] = c_dtype(inputs) != inputs.x.dtype
+        flags["float32 c"] = call.c_dtype != call.dtype
         case = Case(hidden, directions, parts=frozenset(parts | {n for n in flags if flags[n]}))
-        mode, whole = mode_of(inputs.x.device, inputs.x.dtype), self._runs_whole_sequence(inputs)
+        mode, whole = mode_of(call.x.device, call.x.dtype), self._runs_whole_sequence(call)
         pinned = TritonKernel(whole, checks=False)
         if fault := self._fault(mode, _SHAPES[whole], whole, pinned, case):
             raise self._fail(mode, fault)
 
-    def _runs_whole_sequence(self, inputs: Inputs[Tensor]) -> bool:
+    def _runs_whole_sequence(self, call: Call) -> bool:
         if self.whole_sequence is not None:
             return self.whole_sequence
-        (directions, _, batch, hidden), x = sizes(inputs), inputs.x
-        groups, gates = -(-batch // plan.ROWS) * directions, 4 if inputs.aspect is None else 7
+        (directions, _, batch, hidden), x = sizes(call), call.x
+        groups, gates = -(-batch // plan.ROWS) * directions, 4 if call.aspect is None else 7
         multiprocessors = _describe_device(x.device).multiprocessors
         return plan.runs_whole_sequence(groups, gates, hidden, x.itemsize, multiprocessors)
 
     def _launch(
-        self,
-        name: str,
-        inputs: Inputs[Tensor],
-        lengths: Tensor | None,
-        tensors: Sequence[Tensor | None],
-        order: range,
+        self, name: str, call: Call, tensors: Sequence[Tensor | None], order: range
     ) -> None:
-        x, gates = inputs.x, 4 if inputs.aspect is None else 7
-        directions, steps, batch, hidden = sizes(inputs)
+        x, gates = call.x, 4 if call.aspect is None else 7
+        directions, steps, batch, hidden = sizes(call)
         if not order or batch == 0:
             return
         device = _describe_device(x.device)
         tiles = plan.tiles(hidden, x.itemsize, name == "backward", device.shared_bytes)
         groups, unit_tiles = -(-batch // tiles.rows), -(-hidden // tiles.units)
-        whole = self._runs_whole_sequence(inputs)
+        whole = self._runs_whole_sequence(call)
         parts, step_count = (1, len(order)) if whole else (unit_tiles, 1)
         grid = (groups, parts, directions)
 
-        pairs = [(w.weight_hh, w.weight_ha if gates == 7 else None) for w in inputs.weights]
+        pairs = [(w.weight_hh, w.weight_ha if gates == 7 else None) for w in call.weights]
         weights = torch.cat([matrix for pair in pairs for matrix in pair if matrix is not None])
         weights = weights.view(directions, gates * hidden, hidden)  # raises if one was misshapen
         counts = (steps, batch, unit_tiles // parts * tiles.units, step_count)
-        before = (weights, lengths, inputs.aspect, *tensors, *counts)
+        before = (weights, lengths_of(call), call.aspect, *tensors, *counts)
         tf32 = x.dtype == torch.float32 and device.has_tf32 and allows_tf32()
         precision = "tf32" if tf32 else "ieee"
         after: Sequence[object] = (hidden, gates, precision, tiles.rows, tiles.units, tiles.depth)
@@ -221,35 +203,42 @@ class TritonKernel(HoistedKernel):
                 run(*before, step, *after)
 
 
-def _regularisers(inputs: Inputs[Tensor]) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+def _regularisers(call: Call) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """h_scale, the seeds and zoneout: a tensor, since Triton would round a number to float32."""
-    x, extras = inputs.x, inputs.extras or NO_EXTRAS
+    x, extras = call.x, call.extras or NO_EXTRAS
     if extras.h_scale is None and extras.zoneout == 0:
         return None, None, None
     zoneout = x.new_full((1,), extras.zoneout, dtype=state_dtype(x.dtype))
     return extras.h_scale, extras.zoneout_seeds, zoneout
 
 
-def _halves(inputs: Inputs[Tensor], y: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+def _halves(call: Call, y: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
     """Of y or its gradient: every step's h, and its c."""
-    return (
-        (y[0], y[1]) if y is not None and (inputs.extras or NO_EXTRAS).return_cells else (y, None)
-    )
+    return (y[0], y[1]) if y is not None and (call.extras or NO_EXTRAS).return_cells else (y, None)
 
 
-def _check_sizes(
-    inputs: Inputs[Tensor], lengths: Tensor | None, others: dict[str, Tensor | None]
-) -> None:
+def _dense(tensors: Sequence[Tensor | None]) -> list[Any]:
+    """Contiguous, and with no lazy negation, as a kernel that reads memory needs them."""
+    return map_present(lambda tensor: tensor.resolve_neg().contiguous(), tensors)
+
+
+def _dense_call(call: Call) -> Call:
+    if call.weight_hr:
+        raise ValueError("the Triton kernels take no weight_hr")
+    return call.with_tensors(_dense(call.inputs()), _dense(call.constants()))
+
+
+def _check_sizes(call: Call, others: dict[str, Tensor | None]) -> None:
     """The kernels trust every size, and the operators can be called with anything."""
-    (directions, _, batch, hidden), extras = sizes(inputs), inputs.extras or NO_EXTRAS
-    state, output = (directions, batch, hidden), output_shape(inputs)
-    shapes = {"lengths": (batch,), "aspect": (batch, hidden), "reserve": reserve_shape(inputs)}
+    (directions, _, batch, hidden), extras = sizes(call), call.extras or NO_EXTRAS
+    state, output = (directions, batch, hidden), output_shape(call)
+    shapes = {"lengths": (batch,), "aspect": (batch, hidden), "reserve": reserve_shape(call)}
     shapes |= {"y": output, "the gradient of y": output}
     given = {
-        "lengths": lengths,
-        "aspect": inputs.aspect,
-        "h0": inputs.h0,
-        "c0": inputs.c0,
+        "lengths": lengths_of(call),
+        "aspect": call.aspect,
+        "h0": call.h0,
+        "c0": call.c0,
         "h_scale": extras.h_scale,
         "zoneout_seeds": extras.zoneout_seeds,
         **others,

@@ -1,4 +1,4 @@
-// A pass as its cells see it, once staging has brought every form of call to one.
+// A pass as its cells see it, once staging has converted what they cannot read.
 //
 // Pointers are to contiguous device memory of the precision's stored type, steps first. An input
 // that no cell reads is null.
@@ -15,6 +15,9 @@ struct Call {
   // (B): where each sequence starts among the products' rows, if those leave the padding out.
   // Otherwise they are laid out like x.
   const int* first_rows;
+  // y, the cells, their gradients and the reserve then leave the padding out in the same way.
+  bool is_packed;
+  Index tokens;  // that those have rows for
   Inputs<const void> in;
   Extras<void> extras;
   bool has_wide_c;  // c0, c_n and their gradients are then of the state's type

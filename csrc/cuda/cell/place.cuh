@@ -1,4 +1,5 @@
-// Which cell a thread owns, and where that cell's data lies. A token's number is position * B + b.
+// Which cell a thread owns, and where that cell's data lies.
+// A token's number is position * B + b, or in a packed batch its sequence's first row + position.
 #pragma once
 
 #include "../platform/numbers.cuh"
@@ -75,12 +76,14 @@ class Place {
         sequence(static_cast<unsigned>(sequence_)),
         real(has_cell && unit < call.shape.hidden && sequence_ < call.shape.batch),
         length(ptx::kept(real ? length_of(call.shape, call.lengths, sequence) : 0)),
-        token(direction, length, call.shape.batch, sequence),
+        token(direction, length, call.is_packed ? 1 : call.shape.batch,
+              real && call.is_packed ? call.first_rows[sequence] : sequence),
         row(direction, length, call.first_rows ? 1 : call.extras.sentences,
             !real             ? 0
             : call.first_rows ? call.first_rows[sequence]
                               : sentence_of(call.extras, sequence)),
-        shape_(call.shape) {}
+        shape_(call.shape),
+        tokens_(call.tokens) {}
 
   AALSTM_DEVICE Seat seat() const { return {length, token(0), row(0)}; }
 
@@ -113,7 +116,7 @@ class Place {
     return {static_cast<T*>(array.data), direction * array.stride + unit, array.pitch};
   }
 
-  // In (T * B, D * H).
+  // In (tokens, D * H).
   template <class T>
   AALSTM_DEVICE Column<T> in_output(const void* array) const {
     return {static_cast<const T*>(array), direction * shape_.hidden + unit,
@@ -126,12 +129,12 @@ class Place {
   AALSTM_DEVICE Column<Part> in_reserve(const void* reserve, int before, int all) const {
     const int width = static_cast<int>(shape_.reserve_width()), pitch = all * width;
     return {static_cast<const char*>(reserve),
-            direction * shape_.tokens() * pitch + (before * width + unit * int{sizeof(Part)}),
-            pitch};
+            direction * tokens_ * pitch + (before * width + unit * int{sizeof(Part)}), pitch};
   }
 
  private:
   const Shape& shape_;
+  const Index& tokens_;
 };
 
 // In a row whose gates lie H apart.

@@ -39,7 +39,7 @@ inline ProductsPlan plan_products(const Request& request, std::optional<bool> pi
   const Lengths& lengths = request.lengths;
   const bool small = pinned_small.value_or(is_small(request));
   return {small, lengths.table && (must_upload || lengths.table_size > kMostCarried),
-          lengths.table && !small && !request.shares_inputs()};
+          request.is_packed() || (lengths.table && !small && !request.shares_inputs())};
 }
 
 }  // namespace aalstm::cuda

@@ -110,9 +110,11 @@ class Staging {
     Call call{request.shape,
               write_lengths.count ? write_lengths.to : given_.on_device,
               write_lengths.first_rows,
+              request.is_packed(),
+              request.tokens(),
               {},
               request.extras,
-              request.in.c0.is_wide};
+              request.has_wide_c};
     call.in.aspect = stored(request.in.aspect, {request.shape.batch, request.shape.hidden});
     return call;
   }
@@ -212,14 +214,15 @@ class Staging {
              {extent.rows, columns}, {from.strides, from.sequences, compacts});
   }
 
-  // y or the cells, and their gradients, as the cells have them: steps first, padding and all.
+  // y or the cells, and their gradients, as the cells have them: steps first, padding and all; or
+  // if they are packed, one sequence after another.
 
   const void* stored(const TokenArray<const void>& tensor) {
     if (!tensor.array.data || tensor.is_steps_first()) return tensor.array.data;
     const Extent extent = tensor.extent();
-    void* const copy = array<Stored<P>>(extent.rows * extent.columns);
+    void* const copy = array_like(tensor);
     before.add(Rows::kGathered, extent, tensor.matrix(), {copy, extent.columns}, extent,
-               {tensor.strides, tensor.sequences, false});
+               {tensor.strides, tensor.sequences, tensor.strides.is_packed});
     return copy;
   }
 
@@ -228,9 +231,9 @@ class Staging {
     if (!own) return own;
     const Extent extent = tensor.extent();
     if (!tensor.is_steps_first()) {
-      own = array<Stored<P>>(extent.rows * extent.columns);
+      own = array_like(tensor);
       after.add(Rows::kScattered, extent, {own, extent.columns}, tensor.matrix(), extent,
-                {tensor.strides, tensor.sequences, false});
+                {tensor.strides, tensor.sequences, tensor.strides.is_packed});
     }
     if (!tensor.strides.is_packed) zero_padding({own, extent.columns}, extent.columns);
     return own;
@@ -244,6 +247,12 @@ class Staging {
 
  private:
   static constexpr Index kBytes = stored_bytes(P);
+
+  template <class Void>
+  Stored<P>* array_like(const TokenArray<Void>& tensor) {
+    const Index count = tensor.strides.is_packed ? rows(tensor.sequences) : tensor.extent().rows;
+    return array<Stored<P>>(count * tensor.columns);
+  }
 
   static bool serves(const Matrix<const void>& matrix, Extent extent, Index rows) {
     return reinterpret_cast<std::uintptr_t>(matrix.data) % kPackBytes == 0 &&
