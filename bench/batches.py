@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence
 
 from .cases import DTYPES, Case
 
@@ -64,11 +64,18 @@ def make_batches(case: Case, device: torch.device) -> list[Batch]:
     draw = partial(torch.randn, device=device, dtype=DTYPES[case.precision])
     batches, rows = [], case.batch * case.aspects
     h_size, directions = case.projection or case.hidden, 1 + case.bidirectional
+    if case.lengths:  # padded, it might not fit in memory
+        ones = [torch.ones(length, device=device) for length in case.lengths]
+        rows_alone, *packing = pack_sequence(ones, enforce_sorted=False)
+        x = draw(len(rows_alone), case.input_size)
+        aspect = draw(len(ones), case.hidden, requires_grad=True) if case.has_aspect else None
+        grad_y = draw(len(x), h_size * directions)
+        return [Batch(x.requires_grad_(), aspect, grad_y, None, None, packing=tuple(packing))]
     for values in case.batch_lengths():
         steps, lengths = max(values), None if case.steps else torch.tensor(values)
         batches.append(
             Batch(
-                draw(steps, case.batch, case.hidden, requires_grad=True),
+                draw(steps, case.batch, case.input_size, requires_grad=True),
                 draw(rows, case.hidden, requires_grad=True) if case.has_aspect else None,
                 draw(steps, rows, h_size * directions),
                 lengths,

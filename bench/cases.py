@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -36,7 +37,7 @@ class Case:
     contenders: tuple[str, ...]  # ours first
     steps: int | None = None  # None: the lengths of shuffled restaurant batches
     batch: int = 16
-    hidden: int = 300  # the input size too
+    hidden: int = 300
     bidirectional: bool = False
     projection: int = 0  # proj_size
     state: bool = False  # with an hx
@@ -51,9 +52,18 @@ class Case:
     form: str = "padded"
     graph: bool = False  # replay a captured CUDA graph
     memory: bool = False  # also measure peak memory
+    inputs: int = 0  # the input size, if it is not `hidden`
+    layers: int = 1
+    lengths: tuple[int, ...] = ()  # of the one batch, in place of `steps` and `batch`
+
+    @property
+    def input_size(self) -> int:
+        return self.inputs or self.hidden
 
     def batch_lengths(self) -> list[list[int]]:
         """The lengths in each batch of one timed run."""
+        if self.lengths:
+            return [list(self.lengths)]
         if self.steps is not None:
             return [[self.steps] * self.batch]
         pool = [length for length, count in RESTAURANT_LENGTHS.items() for _ in range(count)]
@@ -70,7 +80,9 @@ class Case:
         batches = self.batch_lengths()
         tokens = sum(map(sum, batches)) / len(batches)
         recurrent = (7 if self.has_aspect else 4) * (self.projection or self.hidden)
-        per_token = (4 * self.hidden + self.aspects * (recurrent + self.projection)) * self.hidden
+        read = self.input_size + (self.layers - 1) * (1 + self.bidirectional) * self.hidden
+        of_h = self.layers * self.aspects * (recurrent + self.projection)
+        per_token = (4 * read + of_h) * self.hidden
         return 2 * per_token * tokens * (3 if self.backward else 1) * (1 + self.bidirectional)
 
 
@@ -135,7 +147,26 @@ def _gpu_batches() -> list[Case]:
     return cases
 
 
+def _long_tails() -> list[Case]:
+    """A plain LSTM on a PackedSequence whose longest sequence is far longer than most."""
+    draw = random.Random(0)
+    usual = tuple(min(1000, max(1, int(draw.lognormvariate(3, 1)))) for _ in range(256))
+    stack = Case("", _PAIR, hidden=128, bidirectional=True, inputs=64, layers=2)
+    cases = [
+        replace(stack, name="log-normal", lengths=usual),
+        replace(stack, name="1,000 among 511 of 5", lengths=(1000, *[5] * 511)),
+        Case("5,000 among 511 of 20", _PAIR, hidden=64, inputs=300, lengths=(5000, *[20] * 511)),
+    ]
+    options: Any = {"has_aspect": False, "form": "packed", "memory": True}
+    return [
+        replace(case, name=f"{case.name}, {name}", backward=trains, **options)
+        for name, trains in (("inference", False), ("training", True))
+        for case in cases
+    ]
+
+
 SUITES = {
+    "packed": _long_tails(),
     "gpu": [
         *_on_gpu(_PAPER, "default", "fp16"),
         *_on_gpu(Case("paper", _GPU_TRIO, form="batch_first"), "autocast", graph=False),

@@ -93,9 +93,10 @@ class Contender:
         exact = copy.deepcopy(self.module).double()
         assert isinstance(exact, (AALSTM, AALSTMCell))
         requested, exact.backend = exact.backend, "reference"
+        module, forward = (exact, _call(exact)) if not self.case.lengths else self._torchs_twin()
         # The last batch's masks are drawn after all the others'.
         batches = self.batches if self.case.regularised else self.batches[-1:]
-        oracle = Contender(self.case, exact, _call(exact), [each.in_float64() for each in batches])
+        oracle = Contender(self.case, module, forward, [each.in_float64() for each in batches])
         results = []
         for each in (run, oracle):
             torch.manual_seed(0)
@@ -107,6 +108,14 @@ class Contender:
             raise RuntimeError(f"it is off by {error:.1e}, where rounding explains {limit:.1e}")
         self.once_checked()
         return error
+
+    def _torchs_twin(self) -> tuple[nn.Module, Forward]:
+        """nn.LSTM in float64, for a batch that the reference would have to pad."""
+        lstm, forward = _build(
+            "lstm", replace(self.case, precision="fp64"), self.batches[0].x.device
+        )
+        lstm.load_state_dict(self.module.state_dict(), strict=False)
+        return lstm, forward
 
 
 def _call(layer: AALSTM | AALSTMCell) -> Forward:
@@ -123,7 +132,7 @@ def _call(layer: AALSTM | AALSTMCell) -> Forward:
 
 def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forward]:
     options: Any = {"bidirectional": case.bidirectional, "batch_first": case.form == "batch_first"}
-    options["proj_size"] = case.projection
+    options |= {"proj_size": case.projection, "num_layers": case.layers}
     if name == "lstm-cell":
         theirs = nn.LSTMCell(case.hidden, case.hidden).to(device, DTYPES[case.precision])
         return theirs, lambda batch: theirs(batch.x, batch.hx)[0]
@@ -142,7 +151,7 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
 
         return wider, concatenated
     if name in ("lstm", "lstm-packed"):
-        lstm = nn.LSTM(case.hidden, case.hidden, **options)
+        lstm = nn.LSTM(case.input_size, case.hidden, **options)
         lstm.to(device, DTYPES[case.precision])
 
         def packed(batch: Batch) -> Tensor:
@@ -150,10 +159,12 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
             sequence = pack_padded_sequence(batch.x, batch.lengths, enforce_sorted=case.graph)
             return pad_packed_sequence(lstm(sequence)[0])[0]
 
+        if case.lengths:
+            return lstm, lambda b: lstm(PackedSequence(b.x, *b.packing))[0].data
         return lstm, packed if name == "lstm-packed" else lambda b: lstm(b.x, b.hx)[0]
 
     backend = name if name in ("cuda", "triton", "reference") else "auto"
-    layer = AALSTM(case.hidden, case.hidden, **options, backend=backend)
+    layer = AALSTM(case.input_size, case.hidden, **options, backend=backend)
     layer.to(device, DTYPES[case.precision])
     if case.regularised and name != "plain":
         layer.recurrent_dropout = layer.weight_dropout = layer.zoneout = 0.1

@@ -33,7 +33,7 @@ def peak_bytes(name: str, case: Case, device: torch.device) -> int | None:
 def _resident_growth(name: str, case: Case, threads: int) -> int:
     torch.set_num_threads(threads)
     device = torch.device("cpu")
-    small = dataclasses.replace(case, steps=2, hidden=16)
+    small = dataclasses.replace(case, steps=2, hidden=16, lengths=case.lengths and (2, 1))
     make_run(name, small, make_batches(small, device), device)()  # pages in the libraries' code
     run = make_run(name, case, make_batches(case, device), device)
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
