@@ -91,23 +91,18 @@ class GpuKernel(Kernel):
             self._verdicts[mode] = self._fault(mode, label, label, last_resort, Case())
         return self._verdicts[mode]
 
-    def _may_check(self, device: torch.device) -> bool:
-        """A check waits for the device, which would end a capture, so inside one this raises."""
-        if is_capturing(device):
-            raise RuntimeError(
-                f"AALSTM's {self.name!r} backend checks each kernel on its first use, which it "
-                "cannot do inside a CUDA graph's capture. Warm up first: make the same call once "
-                "before capturing, with its backward pass if the graph is to hold that too"
-            )
-        return True
-
     def _fault(
         self, mode: Mode, label: str, plan: object, pinned: Kernel, case: Case
     ) -> str | None:
         """What is wrong with `pinned` on `case`, if anything. `plan` tells pinned kernels apart."""
         key, (device, dtype, _) = (mode, plan, case), mode
         if key not in self._faults:
-            self._may_check(device)
+            if is_capturing(device):  # a check waits for the device, which would end the capture
+                raise RuntimeError(
+                    f"AALSTM's {self.name!r} backend checks each kernel on its first use, which it "
+                    "cannot do inside a CUDA graph's capture. Warm up first: make the same call "
+                    "once before capturing, with its backward pass if the graph is to hold that too"
+                )
             fault = selfcheck.fault(pinned, device, dtype, case)
             where = f"on {device} in {dtype} at a hidden size of {case.hidden}"
             self._faults[key] = fault and f"its {label!r} algorithm, {where}, {fault}"
