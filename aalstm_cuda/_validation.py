@@ -72,7 +72,7 @@ class Operands:
         self._autocast = dtype != torch.float64 and is_autocasting(device)
         if self._autocast:
             self.dtype = torch.get_autocast_dtype(device.type)
-        self.widest_dtype = torch.float32 if self._autocast else dtype
+        self.full_dtype = torch.float32 if self._autocast else dtype
 
     def take(self, name: str, tensor: object, shape: tuple[int, ...], meaning: str = "") -> Tensor:
         if not isinstance(tensor, Tensor):
@@ -85,7 +85,7 @@ class Operands:
             raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {expected}")
         if tensor.device != self.device:
             raise ValueError(f"{name} is on {tensor.device}, expected the layer's {self.device}")
-        if tensor.dtype == self.widest_dtype or tensor.dtype == self.dtype:
+        if tensor.dtype == self.full_dtype or tensor.dtype == self.dtype:
             return tensor
         if self._autocast and tensor.dtype in DTYPES and tensor.dtype != torch.float64:
             return tensor.to(self.dtype)

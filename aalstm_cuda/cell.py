@@ -56,7 +56,7 @@ class AALSTMCell(AspectModule):
         x = operands.take("input", input, (*batch, self.input_size), "(..., input_size)")
         shape = (*batch, self.hidden_size)
         if hx is None:
-            h, c = None, x.new_zeros(shape, dtype=operands.widest_dtype)
+            h, c = None, x.new_zeros(shape, dtype=operands.full_dtype)
         else:
             check_state_pair(hx)
             h, c = operands.take("hx[0]", hx[0], shape), operands.take("hx[1]", hx[1], shape)

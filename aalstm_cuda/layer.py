@@ -189,7 +189,9 @@ class AALSTM(AspectModule):
                 input, input_index = select_sequences(input, input_index), None
             x, batched = self._take_input(operands, "input.data", input.data), True
             ragged = checked_packing(input)
-            rows: Any = (ragged.batch_sizes if ragged.traced_sizes is None else ragged.traced_sizes)[0]
+            rows: Any = (
+                ragged.batch_sizes if ragged.traced_sizes is None else ragged.traced_sizes
+            )[0]
         else:
             check_rank("input", input, (2, 3) if input_index is None else (3,))
             x, batched = self._take_input(operands, "input", input), input.dim() == 3

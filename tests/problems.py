@@ -146,12 +146,12 @@ class Problem:
         layer, tensors = self.make(dtype)
         found = self.solve(on_target(layer, target, dtype), tensors)
         for name, value in found.items():
-            is_wide = (
+            is_float32 = (
                 self.autocast
                 and dtype.itemsize == 2
                 and (name.startswith("grad") or (name == "c_n" and self.state))
             )
-            assert value.dtype == (torch.float32 if is_wide else dtype), name
+            assert value.dtype == (torch.float32 if is_float32 else dtype), name
         draws = self.training and any(getattr(self, name) for name in REGULARISERS)
         expected = self.solve(layer.to(target.device) if draws else layer, tensors)
         return {name: (found[name], expected[name]) for name in expected}

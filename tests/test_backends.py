@@ -15,7 +15,7 @@ from aalstm_cuda.backends import KERNELS, cuda
 from .problems import TOLERANCE, Problem, assert_same, dtype_id, on_target, problems
 
 all_dtypes = pytest.mark.parametrize("dtype", TOLERANCE, ids=dtype_id)
-wide_dtypes = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=dtype_id)
+full_dtypes = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=dtype_id)
 
 RAGGED = Problem(lengths=(2, 5, 0, 3), batch=4, bidirectional=True)
 
@@ -23,7 +23,7 @@ RAGGED = Problem(lengths=(2, 5, 0, 3), batch=4, bidirectional=True)
 @all_dtypes
 def test_random_problems_agree_with_the_reference(kernel, dtype):
     if dtype.itemsize == 2 and kernel.algorithm in (None, "per_step"):
-        pytest.skip("this kernel's index arithmetic is judged more sharply in the wide dtypes")
+        pytest.skip("this kernel's index arithmetic is judged more sharply in 32 and 64 bits")
     if dtype == torch.float32 and kernel.simulated and kernel.backend == "triton":
         pytest.skip("the interpreter is slow, and has had the same problems in float64")
     is_slow = kernel.simulated or kernel.backend == "triton"  # which compiles for each H
@@ -213,7 +213,7 @@ def test_saturated_gates_stay_finite(target, dtype):
     assert_same(found["y"], RAGGED.solve(layer, tensors)["y"], target.tolerance(dtype))
 
 
-@wide_dtypes
+@full_dtypes
 def test_tiny_values_keep_their_relative_accuracy(kernel, dtype):
     problem = Problem(bias=False, state=False)
     layer, tensors = problem.make(dtype)

@@ -133,6 +133,6 @@ def test_the_grid_of_batches_runs_in_miniature_on_the_emulator(tmp_path, monkeyp
     monkeypatch.setattr("sys.argv", ["bench", "gpu-batches", "--seconds=0", f"--out={tmp_path}"])
     cli.main()
     records = json.loads((tmp_path / "gpu-batches.json").read_text())["records"]
-    assert [list(record["results"]) for record in records] == [["cuda", "lstm"]] * 16
+    assert [list(record["results"]) for record in records] == [["cuda", "lstm"]] * len(small)
     assert "one_block" in kernel.algorithms_run()
     assert (tmp_path / "gpu-batches.png").read_bytes().startswith(b"\x89PNG")

@@ -58,8 +58,8 @@ FAULTS = {
     "lanes that leave a poll apart": ("registers", "did not all reach the same instruction", [
         ("registers/exchange.cuh", "__syncwarp();", "if (!PLANTED || threadIdx.x % 2) __syncwarp();"),
     ]),
-    # A seat that is read too soon is a wild address, so only ThreadSanitizer lives to report it.
-    "no barrier after the seats": ("wide", None, barrier("wide/hand.cuh", "the seats")),
+    # Rows that are read too soon give a wild address, so only ThreadSanitizer lives to report it.
+    "no barrier after the sequences' rows": ("wide", None, barrier("wide/pipeline.cuh", "the sequences'")),
     "no barrier after a group's h": ("wide", WRONG, barrier("wide/forward.cuh", "h is")),
     "no barrier after a group's products": ("wide", WRONG, barrier("wide/forward.cuh", "the partial")),
     "no barrier after a group's dz": ("wide", WRONG, barrier("wide/backward.cuh", "dz is")),
@@ -76,10 +76,10 @@ FAULTS = {
         ("registers/exchange.cuh", "if (!(ptx::kept(stale)", "if ((HasRequested && PLANTED) || !(ptx::kept(stale)"),
     ]),
     "carried state that overruns": ("wide", "shared memory was overrun", [
-        ("wide/hand.cuh", "(regions.carried) + threadIdx.x", "(regions.carried) + threadIdx.x + PLANTED"),
+        ("wide/pipeline.cuh", "(regions.carried) + threadIdx.x", "(regions.carried) + threadIdx.x + PLANTED"),
     ]),
-    "seats that overrun": ("wide", "shared memory was overrun", [
-        ("wide/hand.cuh", "(regions.seats) + member", "(regions.seats) + member + PLANTED"),
+    "rows that overrun": ("wide", "shared memory was overrun", [
+        ("wide/pipeline.cuh", "(regions.sequences) + member", "(regions.sequences) + member + PLANTED"),
     ]),
     "no barrier after h": ("persistent", WRONG, barrier("persistent/kernels.cuh", "h is")),
     "no barrier in backward": ("persistent", WRONG, barrier("persistent/kernels.cuh", "dh's")),
@@ -172,7 +172,7 @@ def test_thread_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
         "no barrier after h",
         "no barrier after the cells",
         "no barrier after dz",
-        "no barrier after the seats",
+        "no barrier after the sequences' rows",
     ):
         assert "data race" in run(FAULTS[fault][0], 3, 16, 17, 4, fault=fault).stdout, fault
 

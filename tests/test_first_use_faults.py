@@ -39,12 +39,12 @@ FAULTS = {
     ]),
     "extras": (H100, {"zoneout": 0.3}, when("Extended", "registers/forward.cuh", "cell.operand()")),
     "one block": (H100, {"hidden": 40}, when("Units == 64", "one_block/backward.cuh", "cell.earlier_dh(from_gates)")),
-    "a later slot": (H100._replace(multiprocessors=40), LARGE, when("move.slot > 0", "wide/forward.cuh", "cell.operand()")),
+    "a later slot": (H100._replace(multiprocessors=40), LARGE, when("item.slot > 0", "wide/forward.cuh", "cell.operand()")),
     "a wide turn": (H100._replace(multiprocessors=24, shared_bytes=64 * 1024), LARGE, when("index >= plan_.teams", "wide/backward.cuh", "cell.earlier_dh(from_gates)")),
 }  # fmt: skip
 # These are in work that all algorithms share.
 SHARED_FAULTS = {
-    "autocast": (H100, {"autocast": True}, [("products/row_jobs.cuh", "word == Word::kNarrowed)", "word == Word::kNarrowed && !PLANTED)")]),
+    "autocast": (H100, {"autocast": True}, [("products/row_jobs.cuh", "word == Word::kTo16Bits)", "word == Word::kTo16Bits && !PLANTED)")]),
     "a float32 c": (H100, {"autocast": True, "state": True}, when("true", "platform/numbers.cuh", "(array, at, static_cast<float>(value)")),
     "packing": (H100, {"form": "packed"}, [("products/row_jobs.cuh", "batch.packed_row(step,", "batch.packed_row(step * !PLANTED,")]),
     "a large pass": (H100, {"batch": 65, "lengths": None}, [("products/backward.cuh", "arguments.d_aspect, d), true", "arguments.d_aspect, d), !PLANTED")]),

@@ -54,7 +54,7 @@ def test_autocast_in_each_form_and_plan(monkeypatch, options, is_small, algorith
 
 @pytest.mark.parametrize("is_small", [True, False], ids=["small", "large"])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=["fp64", "bf16"])
-def test_each_input_alone_may_be_wide_or_wanted(monkeypatch, dtype, is_small):
+def test_each_input_alone_may_be_float32_or_wanted(monkeypatch, dtype, is_small):
     emulator.install(monkeypatch, is_small=is_small)
     problem = dataclasses.replace(RAGGED, hidden=67, width=8, form="batch_first")
     reference, tensors = problem.make(dtype)

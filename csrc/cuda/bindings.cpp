@@ -93,7 +93,7 @@ py::object run(const PassRequest& request, const RequestAccess& access, const To
   const bool is_empty = request.shape.batch == 0;
   for (int i = 0; i < kAlgorithms; ++i) {
     const std::optional<Plan> plan = make_plan(static_cast<Algorithm>(i), request, precision,
-                                               PassRequest::kPass, device, plans.choice);
+                                               PassRequest::kPass, device, plans.options);
     if (!plan) continue;
     const PlanKey key(request, *plan);
     if (const auto check = plans.has_passed.find(key); check == plans.has_passed.end()) {
@@ -129,14 +129,14 @@ py::object backward(const Torch& torch, CheckedPlans& plans, bool allow_tf32, bo
 CheckedPlans make_checked_plans(const std::vector<std::string>& algorithms, int layout, int copies,
                                 int most_teams, int most_slots, std::optional<bool> is_small,
                                 bool uploads) {
-  Choice choice{{}, layout, copies, most_teams, most_slots};
+  PlanOptions options{{}, layout, copies, most_teams, most_slots};
   for (int i = 0; i < kAlgorithms; ++i) {
-    choice.allowed[i] = std::count(algorithms.begin(), algorithms.end(), kAlgorithmNames[i]);
+    options.allowed[i] = std::count(algorithms.begin(), algorithms.end(), kAlgorithmNames[i]);
   }
   if (copies > kMostCopies || most_slots > kMostSlots)
     throw py::value_error("there is no such plan");
-  choice.is_small = is_small, choice.uploads = uploads;
-  return {choice};
+  options.is_small = is_small, options.uploads = uploads;
+  return {options};
 }
 
 template <class IsNamed>

@@ -21,14 +21,14 @@ inline double cost(const RegisterPlan& plan, Precision precision, const Device& 
          (kTurnCost + sharing * polling_cost(kLayouts[plan.layout], plan.slices, precision));
 }
 
-// The wide kernels have never been timed. A move is charged for its polls at the same rate, and for
-// its instructions as if nothing overlapped them: two warps on a scheduler, at 1.75 GHz. The turn's
-// cost already holds the 650 instructions of one narrow step.
+// The wide kernels have never been timed. A work item is charged for its polls at the same rate,
+// and for its instructions as if nothing overlapped them: two warps on a scheduler, at 1.75 GHz.
+// The turn's cost already holds the 650 instructions of a step of the register kernels.
 inline double cost(const WidePlan& plan, Precision precision) {
   constexpr double kInstructionCost = 1 / 1750.0;
   const Layout& l = kWideLayouts[plan.layout];
-  const double move = 2 * 1000 * kInstructionCost + polling_cost(l, plan.slices, precision);
-  return plan.turns * (kTurnCost - 650 * kInstructionCost + plan.slots * move);
+  const double item = 2 * 1000 * kInstructionCost + polling_cost(l, plan.slices, precision);
+  return plan.turns * (kTurnCost - 650 * kInstructionCost + plan.slots * item);
 }
 
 // So they are the default only with this much to spare.

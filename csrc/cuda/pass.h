@@ -13,12 +13,12 @@
 
 namespace aalstm::cuda {
 
-// A tensor in device memory. It holds the precision's stored type, unless autocast left it wide: in
+// A tensor in device memory. It holds the precision's stored type, unless autocast left it in
 // float32, where the pass is in 16 bits.
 template <class Void>
 struct Array {
   Void* data = nullptr;
-  bool is_wide = false;
+  bool is_full_precision = false;
 };
 
 // A dense batch has none of these.
@@ -42,7 +42,7 @@ struct Request {
   Extras<void> extras;  // its input_index is clamped too
   bool has_cells;
   Strides x_strides, y_strides;
-  bool has_wide_c;  // in a pass in 16 bits: c0, c_n and their gradients are float32
+  bool has_float32_c;  // in a pass in 16 bits: c0, c_n and their gradients are float32
 
   bool is_packed() const { return x_strides.is_packed; }
   // That y and the reserve have rows for.

@@ -34,7 +34,7 @@ struct Plan {
 
 // What a pass may use. A check pins the rest, so that its small case runs what a large call will;
 // so do the benchmarks and tests. These defaults leave all of that to the plan.
-struct Choice {
+struct PlanOptions {
   bool allowed[kAlgorithms];
   int layout = -1;  // in kWideLayouts or kLayouts; or for the persistent kernels, a slice's units
   int copies = 0, most_teams = 0, most_slots = 0;
@@ -52,10 +52,10 @@ inline bool can_run(Algorithm algorithm, bool on_tensor_cores, const Device& dev
 
 // Of `count` layouts or the pinned one, the plan of least cost; among equals, the first.
 template <class Make, class Cost>
-auto cheapest(int count, const Choice& choice, Make make, Cost cost_of) {
+auto cheapest(int count, const PlanOptions& options, Make make, Cost cost_of) {
   decltype(make(0)) best;
   for (int layout = 0; layout < count; ++layout) {
-    if (choice.layout >= 0 && layout != choice.layout) continue;
+    if (options.layout >= 0 && layout != options.layout) continue;
     const auto plan = make(layout);
     if (plan && (!best || cost_of(*plan) < cost_of(*best))) best = plan;
   }
@@ -66,11 +66,11 @@ auto cheapest(int count, const Choice& choice, Make make, Cost cost_of) {
 // faster. Both passes get the same kernels' plan, so that one check covers them.
 inline std::optional<Plan> make_plan(Algorithm algorithm, const Request& request,
                                      Precision precision, Pass pass, const Device& device,
-                                     const Choice& choice) {
+                                     const PlanOptions& options) {
   const Shape& shape = request.shape;
-  const ProductsPlan products = plan_products(request, choice.is_small, choice.uploads);
+  const ProductsPlan products = plan_products(request, options.is_small, options.uploads);
   if (shape.batch == 0) return Plan{PerStepPlan{}, products};  // there is no recurrence to run
-  if (!choice.allows(algorithm) || !can_run(algorithm, uses_tensor_cores(precision), device))
+  if (!options.allows(algorithm) || !can_run(algorithm, uses_tensor_cores(precision), device))
     return {};
   if (algorithm == Algorithm::kPerStep) return Plan{PerStepPlan{}, products};
 
@@ -81,36 +81,38 @@ inline std::optional<Plan> make_plan(Algorithm algorithm, const Request& request
   }
 
   if (algorithm == Algorithm::kPersistent) {
-    auto plan = choose_persistent_plan(shape, precision, pass, device, choice.layout);
+    auto plan = choose_persistent_plan(shape, precision, pass, device, options.layout);
     if (!plan) return {};
-    if (choice.most_teams > 0)
-      plan->groups_per_launch = std::min<Index>(plan->groups_per_launch, choice.most_teams);
+    if (options.most_teams > 0)
+      plan->groups_per_launch = std::min<Index>(plan->groups_per_launch, options.most_teams);
     return Plan{*plan, products};
   }
 
-  double to_beat = choice.allows(Algorithm::kPerStep) ? per_step_cost(shape, precision, device)
-                                                      : std::numeric_limits<double>::infinity();
-  const auto narrow_cost = [&](const RegisterPlan& plan) { return cost(plan, precision, device); };
-  auto narrow = cheapest(
-      kLayoutCount, choice,
-      [&](int layout) { return register_plan(shape, precision, device, layout); }, narrow_cost);
+  double to_beat = options.allows(Algorithm::kPerStep) ? per_step_cost(shape, precision, device)
+                                                       : std::numeric_limits<double>::infinity();
+  const auto register_cost = [&](const RegisterPlan& plan) {
+    return cost(plan, precision, device);
+  };
+  auto registers = cheapest(
+      kLayoutCount, options,
+      [&](int layout) { return register_plan(shape, precision, device, layout); }, register_cost);
   if (algorithm == Algorithm::kRegisters) {
-    if (!narrow || narrow_cost(*narrow) > to_beat) return {};
-    if (choice.copies > 0) narrow->copies = choice.copies;
-    if (choice.most_teams > 0) narrow->teams = std::min(narrow->teams, choice.most_teams);
-    return Plan{*narrow, products};
+    if (!registers || register_cost(*registers) > to_beat) return {};
+    if (options.copies > 0) registers->copies = options.copies;
+    if (options.most_teams > 0) registers->teams = std::min(registers->teams, options.most_teams);
+    return Plan{*registers, products};
   }
 
-  if (narrow && choice.allows(Algorithm::kRegisters)) {
-    if (narrow->turns() == 1) return {};  // a small batch keeps the kernels that have been timed
-    to_beat = std::min(to_beat, narrow_cost(*narrow));
+  if (registers && options.allows(Algorithm::kRegisters)) {
+    if (registers->turns() == 1) return {};  // a small batch keeps the kernels that have been timed
+    to_beat = std::min(to_beat, register_cost(*registers));
   }
   const auto wide_cost = [&](const WidePlan& plan) { return cost(plan, precision); };
   const auto make_wide = [&](int layout) {
     return wide_plan(shape, request.lengths.is_ragged(), precision, device, layout,
-                     choice.most_teams, choice.most_slots);
+                     options.most_teams, options.most_slots);
   };
-  const auto wide = cheapest(kWideLayoutCount, choice, make_wide, wide_cost);
+  const auto wide = cheapest(kWideLayoutCount, options, make_wide, wide_cost);
   if (!wide || kClearWin * wide_cost(*wide) > to_beat) return {};
   return Plan{*wide, products};
 }

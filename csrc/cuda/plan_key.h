@@ -41,7 +41,7 @@ class PlanKey {
                 {"extended", request.is_extended()},
                 {"input_index", request.shares_inputs()},
                 {"autocast", has_float32_input(request.in)},
-                {"float32 c", request.has_wide_c},
+                {"float32 c", request.has_float32_c},
                 {"host lengths", request.lengths.table != nullptr},
                 {"packed", request.is_packed()}}};
   }
@@ -51,11 +51,11 @@ class PlanKey {
 
  private:
   static bool has_float32_input(const InputsOf<Array<const void>>& in) {
-    bool found = in.x.is_wide || in.aspect.is_wide || in.h0.is_wide;
+    bool found = in.x.is_full_precision || in.aspect.is_full_precision || in.h0.is_full_precision;
     for (const auto& w : in.weights) {
       for (const auto& each :
            {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, w.weight_aa, w.weight_ha, w.bias_a})
-        found |= each.is_wide;
+        found |= each.is_full_precision;
     }
     return found;
   }
@@ -65,7 +65,7 @@ class PlanKey {
 
 // Python makes the checks, and records them here. The GIL guards all of it.
 struct CheckedPlans {
-  Choice choice;
+  PlanOptions options;
   std::map<PlanKey, bool> has_passed = {};
   std::array<bool, kAlgorithms> has_run = {};
 };

@@ -24,16 +24,16 @@ class ArrayAccess {
   }
 
  private:
-  bool is_wide(const Tensor& tensor) const {
+  bool is_full_precision(const Tensor& tensor) const {
     return dtype_.bits == 16 && tensor.view.dtype == kFloat32;
   }
 
   TensorAccess<Void> access(const Tensor& tensor) const {
-    return {is_wide(tensor) ? kFloat32 : dtype_, device_};
+    return {is_full_precision(tensor) ? kFloat32 : dtype_, device_};
   }
 
   Array<Void> array(const Tensor& tensor, Void* data) const {
-    return {data, data && is_wide(tensor)};
+    return {data, data && is_full_precision(tensor)};
   }
 
   const dlpack::DataType dtype_;
@@ -125,10 +125,10 @@ class RequestAccess {
             layer_.has_cells,
             layer_.x_strides(inputs_.x()),
             layer_.y_strides(y()),
-            has_wide_c()};
+            has_float32_c()};
   }
 
-  bool has_wide_c() const { return is_narrow() && layer_.c_dtype.is(torch_float32); }
+  bool has_float32_c() const { return is_16_bit() && layer_.c_dtype.is(torch_float32); }
 
   // The inputs (a const Void) or their gradients.
   template <class Void>
@@ -148,7 +148,7 @@ class RequestAccess {
 
   template <class Void>
   TensorAccess<Void> of_c() const {
-    return {has_wide_c() ? kFloat32 : y().view.dtype, layer_.device};
+    return {has_float32_c() ? kFloat32 : y().view.dtype, layer_.device};
   }
 
   TensorAccess<void> stored() const { return {y().view.dtype, layer_.device}; }
@@ -157,10 +157,10 @@ class RequestAccess {
   }
 
   // In 16 bits it is of integers, which no hook on saved tensors will take for numbers to round.
-  bool is_narrow() const { return y().view.dtype.bits == 16; }
+  bool is_16_bit() const { return y().view.dtype.bits == 16; }
   Index reserve_slots() const {
     const bool has_aspect = layer_.shape.has_aspect;
-    return is_narrow() ? reserve_bytes(Precision::kFp16, has_aspect) / 2 : saved_count(has_aspect);
+    return is_16_bit() ? reserve_bytes(Precision::kFp16, has_aspect) / 2 : saved_count(has_aspect);
   }
 
   Index reserve_tokens() const {
@@ -171,14 +171,14 @@ class RequestAccess {
     const Shape& shape = layer_.shape;
     return y().new_empty(
         {shape.directions, reserve_tokens(), reserve_slots(), shape.reserve_width()},
-        is_narrow() ? torch_int16 : py::handle());
+        is_16_bit() ? torch_int16 : py::handle());
   }
 
   void* read_reserve() const {
     const Shape& shape = layer_.shape;
     const Index size =
         shape.directions * reserve_tokens() * reserve_slots() * shape.reserve_width();
-    return TensorAccess<void>(is_narrow() ? kInt16 : y().view.dtype, layer_.device)
+    return TensorAccess<void>(is_16_bit() ? kInt16 : y().view.dtype, layer_.device)
         .dense(reserve_, "reserve", size);
   }
 

@@ -42,12 +42,12 @@ EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int
   const aalstm::Index length = 1;
   request.lengths.on_device = is_ragged ? &length : nullptr;  // which no plan reads
   const Pass pass = static_cast<Pass>(backward);
-  Choice choice{};
-  std::fill(choice.allowed + first_allowed, choice.allowed + kAlgorithms, true);
+  PlanOptions options{};
+  std::fill(options.allowed + first_allowed, options.allowed + kAlgorithms, true);
   std::optional<Plan> first;
   for (int i = first_allowed; !first; ++i) {
     first = make_plan(static_cast<Algorithm>(i), request, static_cast<Precision>(precision), pass,
-                      open_device(0, nullptr), choice);
+                      open_device(0, nullptr), options);
   }
   const int per_word = 4 / stored_bytes(static_cast<Precision>(precision));
   const int gates = aalstm::gate_count(has_aspect);

@@ -72,10 +72,10 @@ EXPORT int cublasGemmStridedBatchedEx(void* handle, int transpose_a, int transpo
   if (std::min({m, n, k, batch}) < 1 || lda < (transpose_a ? k : m) ||
       ldb < (transpose_b ? n : k) || ldc < m)
     return kInvalidValue;
-  const bool is_narrow = size_of(a_type) == 2;
-  if (a_type != b_type || (c_type != a_type && !(is_narrow && c_type == kReal32)) ||
+  const bool is_16_bit = size_of(a_type) == 2;
+  if (a_type != b_type || (c_type != a_type && !(is_16_bit && c_type == kReal32)) ||
       (compute_type == kCompute64) != (a_type == kReal64) ||
-      (compute_type == kComputeTf32 && is_narrow)) {
+      (compute_type == kComputeTf32 && is_16_bit)) {
     return kNotSupported;
   }
   // The real one accepts this, and may then lose accuracy.

@@ -74,18 +74,19 @@ class Memory {
 };
 
 // Between them, these take every job.
-enum class Form {
+enum class CallKind {
   kPlain,    // lengths on the device
   kIndexed,  // with every extra, and batch first
   kPacked    // with the cells and the regularisers, and inputs that are float32 in 16 bits
 };
 
 template <Precision P>
-std::vector<float> run(const Shape& shape, Form form, const Device& device, Choice choice) {
+std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
+                       PlanOptions options) {
   using S = Stored<P>;
   Memory m;
-  const bool has_extras = form != Form::kPlain, is_packed = form == Form::kPacked;
-  const bool is_wide = is_packed && stored_bytes(P) == 2;
+  const bool has_extras = kind != CallKind::kPlain, is_packed = kind == CallKind::kPacked;
+  const bool is_full_precision = is_packed && stored_bytes(P) == 2;
   const Index steps = shape.steps, batch = shape.batch, hidden = shape.hidden, inputs = 3;
   const Index states = shape.state_size(), width = shape.directions * hidden;
   const Index aspect_rows = shape.has_aspect ? 3 * hidden : 0;
@@ -99,7 +100,7 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
   std::iota(seeds.begin(), seeds.end(), 0);
   Extras<void> extras{batch, nullptr, nullptr, nullptr, 0, 0};
   if (has_extras) extras = {batch, nullptr, m.random<Real<P>>(states), seeds.data(), 0.25, 0x4000};
-  if (form == Form::kIndexed) extras.sentences = 4, extras.input_index = index.data();
+  if (kind == CallKind::kIndexed) extras.sentences = 4, extras.input_index = index.data();
 
   // Packed from the last sequence to the first, and with ranks that are out of range at both ends.
   std::vector<int> table(batch + 1 + steps);
@@ -126,7 +127,9 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
 
   const auto all_inputs = [&](auto make) {
     using Given = Array<std::remove_pointer_t<decltype(make(0, false))>>;
-    const auto array = [&](Index count) { return Given{make(count, is_wide), count && is_wide}; };
+    const auto array = [&](Index count) {
+      return Given{make(count, is_full_precision), count && is_full_precision};
+    };
     InputsOf<Given> all{array((is_packed ? rows : steps * extras.sentences) * inputs),
                         array(shape.has_aspect * batch * hidden),
                         array(states),
@@ -140,25 +143,25 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
     }
     return all;
   };
-  const auto random = [&](Index count, bool wide) -> const void* {
-    return !count ? nullptr
-           : wide ? static_cast<void*>(m.random<float>(count))
-                  : m.random<S>(count);
+  const auto random = [&](Index count, bool is_float32) -> const void* {
+    return !count       ? nullptr
+           : is_float32 ? static_cast<void*>(m.random<float>(count))
+                        : m.random<S>(count);
   };
-  const auto result = [&](Index count, bool wide) -> void* {
-    return !count ? nullptr
-           : wide ? static_cast<void*>(m.result<float>(count))
-                  : m.result<S>(count);
+  const auto result = [&](Index count, bool is_float32) -> void* {
+    return !count       ? nullptr
+           : is_float32 ? static_cast<void*>(m.result<float>(count))
+                        : m.result<S>(count);
   };
   const auto all_outputs = [&](auto make) {
     using Void = std::remove_pointer_t<decltype(make(0, false))>;
     using Element = std::conditional_t<std::is_const_v<Void>, const S, S>;
     Element* const y = static_cast<Element*>(make((1 + has_extras) * outputs, false));
-    return Outputs<Void>{y, make(states, false), make(states, is_wide),
+    return Outputs<Void>{y, make(states, false), make(states, is_full_precision),
                          has_extras ? y + outputs : nullptr};
   };
-  const Request request{shape,     inputs,    given,  all_inputs(random), extras, has_extras,
-                        x_strides, y_strides, is_wide};
+  const Request request{shape,      inputs,    given,     all_inputs(random), extras,
+                        has_extras, x_strides, y_strides, is_full_precision};
   const ForwardRequest forward{
       request, all_outputs(result),
       m.uninitialised(shape.directions * request.tokens() * shape.reserve_width() *
@@ -172,12 +175,12 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
   const Blas blas(library, &handle, P);
   const Context context{device, nullptr, blas,
                         [&](std::size_t bytes) { return m.uninitialised(bytes); }};
-  choice.is_small = (form == Form::kIndexed) != shape.has_aspect;
-  choice.uploads = !shape.has_aspect;
+  options.is_small = (kind == CallKind::kIndexed) != shape.has_aspect;
+  options.uploads = !shape.has_aspect;
   const auto algorithm = static_cast<Algorithm>(
-      std::find(choice.allowed, choice.allowed + kAlgorithms, true) - choice.allowed);
+      std::find(options.allowed, options.allowed + kAlgorithms, true) - options.allowed);
   const auto launch = [&](const auto& pass) {
-    const auto plan = make_plan(algorithm, pass, P, pass.kPass, device, choice);
+    const auto plan = make_plan(algorithm, pass, P, pass.kPass, device, options);
     if (!plan || !Launcher<P>::run(pass, *plan, context)) throw std::runtime_error("no such plan");
   };
   launch(forward), launch(backward);
@@ -185,16 +188,18 @@ std::vector<float> run(const Shape& shape, Form form, const Device& device, Choi
 }
 
 template <Precision P>
-void check_orders(const Shape& shape, Form form, const Device& device, const Choice& choice) {
+void check_orders(const Shape& shape, CallKind kind, const Device& device,
+                  const PlanOptions& options) {
   const bool needs_tensor_cores =
-      !choice.allows(Algorithm::kPersistent) && !choice.allows(Algorithm::kPerStep);
+      !options.allows(Algorithm::kPersistent) && !options.allows(Algorithm::kPerStep);
   if (needs_tensor_cores && !uses_tensor_cores(P)) return;
-  if (choice.allows(Algorithm::kWide) && choice.layout >= 0 && !has_wide_kernel(choice.layout, P))
+  if (options.allows(Algorithm::kWide) && options.layout >= 0 &&
+      !has_wide_kernel(options.layout, P))
     return;
   std::vector<float> first;
   for (const Order order : kOrders) {
     emulator::settings.order = order;
-    const std::vector<float> results = run<P>(shape, form, device, choice);
+    const std::vector<float> results = run<P>(shape, kind, device, options);
     for (const float value : results) {
       if (!std::isfinite(value)) throw std::runtime_error("a result is not finite");
     }
@@ -204,9 +209,9 @@ void check_orders(const Shape& shape, Form form, const Device& device, const Cho
 }
 
 template <int... Precisions>
-void check_precisions(const Shape& shape, const Device& device, const Choice& choice) {
-  for (const Form form : {Form::kPlain, Form::kIndexed, Form::kPacked}) {
-    (check_orders<static_cast<Precision>(Precisions)>(shape, form, device, choice), ...);
+void check_precisions(const Shape& shape, const Device& device, const PlanOptions& options) {
+  for (const CallKind kind : {CallKind::kPlain, CallKind::kIndexed, CallKind::kPacked}) {
+    (check_orders<static_cast<Precision>(Precisions)>(shape, kind, device, options), ...);
   }
 }
 
@@ -215,12 +220,12 @@ void check_precisions(const Shape& shape, const Device& device, const Choice& ch
 int main(int count, char** arguments) try {
   if (count != 6 && count != 8) throw std::runtime_error("see the usage in driver.cpp");
   const auto number = [&](int index) { return std::atoi(arguments[index]); };
-  Choice choice{};
-  choice.allowed[number(1)] = true;
-  if (count == 8) choice.layout = number(6), choice.copies = choice.most_slots = number(7);
+  PlanOptions options{};
+  options.allowed[number(1)] = true;
+  if (count == 8) options.layout = number(6), options.copies = options.most_slots = number(7);
   for (const bool has_aspect : kHasAspect) {
     check_precisions<PRECISIONS>({number(2), number(3), number(4), 1 + has_aspect, has_aspect},
-                                 {90, number(5), emulator::settings.shared_bytes, true}, choice);
+                                 {90, number(5), emulator::settings.shared_bytes, true}, options);
   }
   std::printf("clean: %ld products\n", emulator::log.products);
 } catch (const std::runtime_error& error) {

@@ -34,7 +34,7 @@ class BackwardCell {
   AALSTM_DEVICE void begin() {
     if (!place_.real) return;
     dh = read<P>(call_.grad_out.h_n, place_.in_state());
-    dc = read<P>(call_.grad_out.c_n, place_.in_state(), has_wide_c());
+    dc = read<P>(call_.grad_out.c_n, place_.in_state(), has_float32_c());
   }
 
   // All that one sequence's cell has, for a thread that works on several by turns.
@@ -63,7 +63,7 @@ class BackwardCell {
   AALSTM_DEVICE void fetch(int step) {
     if (!place_.live(step)) return;
     load(step);
-    if constexpr (!OwnReserve::kIsNarrow) unpack();
+    if constexpr (!OwnReserve::kIs16Bit) unpack();
   }
 
   AALSTM_DEVICE void prefetch(int step) const {
@@ -75,7 +75,7 @@ class BackwardCell {
   // Turns the gates into dz.
   AALSTM_DEVICE void advance(int step) {
     if (!place_.live(step)) return;
-    if constexpr (OwnReserve::kIsNarrow) unpack();
+    if constexpr (OwnReserve::kIs16Bit) unpack();
     differentiate(step);
   }
 
@@ -130,7 +130,7 @@ class BackwardCell {
   AALSTM_DEVICE void finish() const {
     if (!place_.real) return;
     write<P>(call_.grad_h0, place_.in_state(), dh);
-    write<P>(call_.grad_c0, place_.in_state(), dc, has_wide_c());
+    write<P>(call_.grad_c0, place_.in_state(), dc, has_float32_c());
     AALSTM_UNROLL
     for (int g = 0; g < Gates; ++g) place_.in_sequences<R>(call_.dz_sums)[g * hidden_] = dz_sums[g];
     if constexpr (Gates > kLstmGates) {
@@ -145,7 +145,7 @@ class BackwardCell {
 
  private:
   // Read afresh for each use: held from begin() to finish(), it would take one register too many.
-  AALSTM_DEVICE bool has_wide_c() const { return ptx::kept(call_.has_wide_c); }
+  AALSTM_DEVICE bool has_float32_c() const { return ptx::kept(call_.has_float32_c); }
 
   const BackwardArguments& call_;
   const Place& place_;

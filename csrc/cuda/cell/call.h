@@ -20,7 +20,7 @@ struct Call {
   Index tokens;  // that those have rows for
   Inputs<const void> in;
   Extras<void> extras;
-  bool has_wide_c;  // c0, c_n and their gradients are then of the state's type
+  bool has_float32_c;  // c0, c_n and their gradients are then of the state's type
 };
 
 struct ForwardArguments : Call {

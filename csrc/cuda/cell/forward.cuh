@@ -44,7 +44,7 @@ class ForwardCell {
   AALSTM_DEVICE void begin() {
     if (!place_.real) return;
     state = {read<P>(call_.in.h0, place_.in_state()),
-             read<P>(call_.in.c0, place_.in_state(), call_.has_wide_c)};
+             read<P>(call_.in.c0, place_.in_state(), call_.has_float32_c)};
   }
 
   // All that one sequence's cell has, for a thread that works on several by turns.
@@ -124,7 +124,7 @@ class ForwardCell {
   AALSTM_DEVICE void finish() const {
     if (!place_.real) return;
     write<P>(call_.out.h_n, place_.in_state(), state.h);
-    write<P>(call_.out.c_n, place_.in_state(), state.c, call_.has_wide_c);
+    write<P>(call_.out.c_n, place_.in_state(), state.c, call_.has_float32_c);
   }
 
  private:

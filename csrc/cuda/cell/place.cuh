@@ -56,7 +56,7 @@ class Column {
 };
 
 // All that a step needs to know of a sequence.
-struct alignas(kPackBytes) Seat {
+struct alignas(kPackBytes) SequenceRows {
   int length;
   unsigned first_token, first_row;
 };
@@ -85,13 +85,13 @@ class Place {
         shape_(call.shape),
         tokens_(call.tokens) {}
 
-  AALSTM_DEVICE Seat seat() const { return {length, token(0), row(0)}; }
+  AALSTM_DEVICE SequenceRows rows() const { return {length, token(0), row(0)}; }
 
   // Takes the steps of another sequence in the same direction. `sequence` and `real` do not follow,
   // so a cell cannot begin or finish there.
-  AALSTM_DEVICE void move_to(const Seat& seat) {
-    length = unit < static_cast<int>(shape_.hidden) ? seat.length : 0;
-    token.start_at(seat.first_token), row.start_at(seat.first_row);
+  AALSTM_DEVICE void move_to(const SequenceRows& rows) {
+    length = unit < static_cast<int>(shape_.hidden) ? rows.length : 0;
+    token.start_at(rows.first_token), row.start_at(rows.first_row);
   }
 
   AALSTM_DEVICE bool live(int step) const { return unsigned(step) < unsigned(length); }

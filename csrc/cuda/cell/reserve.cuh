@@ -7,7 +7,7 @@ namespace aalstm::cuda {
 
 // In the state's type. A token's row has a part of four values a unit, then a part of the rest.
 template <class R, int Gates>
-struct WideRecord {
+struct FullRecord {
   struct alignas(kPackBytes) First {
     R x, y, z, w;
   };
@@ -16,7 +16,7 @@ struct WideRecord {
   First first;
   Second second;
 
-  static AALSTM_DEVICE WideRecord of(const R (&gate)[Gates], R c_prev) {
+  static AALSTM_DEVICE FullRecord of(const R (&gate)[Gates], R c_prev) {
     const First lstm{gate[0], gate[1], gate[2], gate[3]};
     if constexpr (Gates > kLstmGates) {
       return {lstm, {gate[4], gate[5], gate[6], c_prev}};
@@ -42,7 +42,7 @@ struct WideRecord {
 // 1 - s then have the type's relative precision, as far down as its normal numbers go. The
 // candidate, which needs its sign, is simply rounded.
 template <Precision P, int Gates>
-struct NarrowRecord {
+struct HalfRecord {
   static constexpr bool kHasAspect = Gates > kLstmGates;
   using First = std::conditional_t<kHasAspect, uint4, uint2>;       // pairs of gates, and perhaps c
   using Second = std::conditional_t<kHasAspect, Stored<P>, float>;  // the seventh gate, or c
@@ -50,7 +50,7 @@ struct NarrowRecord {
   First first;
   Second second;
 
-  static AALSTM_DEVICE NarrowRecord of(const float (&gate)[Gates], float c_prev) {
+  static AALSTM_DEVICE HalfRecord of(const float (&gate)[Gates], float c_prev) {
     const auto pair = [&](int g) { return pair_of<P>(folded(gate, g), folded(gate, g + 1)); };
     if constexpr (kHasAspect) {
       return {{pair(0), pair(2), pair(4), __float_as_uint(c_prev)},
@@ -88,8 +88,8 @@ struct NarrowRecord {
 template <Precision P, int Gates>
 class Reserve {
  public:
-  static constexpr bool kIsNarrow = stored_bytes(P) == 2;
-  using Record = std::conditional_t<kIsNarrow, NarrowRecord<P, Gates>, WideRecord<Real<P>, Gates>>;
+  static constexpr bool kIs16Bit = stored_bytes(P) == 2;
+  using Record = std::conditional_t<kIs16Bit, HalfRecord<P, Gates>, FullRecord<Real<P>, Gates>>;
 
   AALSTM_DEVICE Reserve(const void* reserve, const Place& place)
       : first_(place.in_reserve<First>(reserve, 0, kBytes)),

@@ -62,13 +62,14 @@ AALSTM_DEVICE void write(void* array, Index at, Real<P> value) {
 
 // The same, for an array that may instead be of the state's type.
 template <Precision P>
-AALSTM_DEVICE Real<P> read(const void* array, Index at, bool is_wide) {
-  return sizeof(Stored<P>) == 2 && is_wide ? read<Precision::kFp32>(array, at) : read<P>(array, at);
+AALSTM_DEVICE Real<P> read(const void* array, Index at, bool is_full_precision) {
+  return sizeof(Stored<P>) == 2 && is_full_precision ? read<Precision::kFp32>(array, at)
+                                                     : read<P>(array, at);
 }
 
 template <Precision P>
-AALSTM_DEVICE void write(void* array, Index at, Real<P> value, bool is_wide) {
-  if (sizeof(Stored<P>) == 2 && is_wide)
+AALSTM_DEVICE void write(void* array, Index at, Real<P> value, bool is_full_precision) {
+  if (sizeof(Stored<P>) == 2 && is_full_precision)
     return write<Precision::kFp32>(array, at, static_cast<float>(value));
   write<P>(array, at, value);
 }

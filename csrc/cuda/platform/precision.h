@@ -20,8 +20,8 @@ AALSTM_INLINE constexpr int state_bytes(Precision precision) {
   return precision == Precision::kFp64 ? 8 : 4;
 }
 
-AALSTM_INLINE constexpr int element_bytes(Precision precision, bool is_wide) {
-  return is_wide ? state_bytes(precision) : stored_bytes(precision);
+AALSTM_INLINE constexpr int element_bytes(Precision precision, bool is_full_precision) {
+  return is_full_precision ? state_bytes(precision) : stored_bytes(precision);
 }
 
 // That forward keeps of a cell: gates as they are stored, and c in the state's type.

@@ -99,7 +99,7 @@ struct AspectFactors {
   template <class Use>
   AALSTM_DEVICE void with_elements(const Array<const void>& array, Use use) const {
     if constexpr (stored_bytes(P) == 2) {
-      if (array.is_wide) {
+      if (array.is_full_precision) {
         return use([&](int row, int column) {
           return static_cast<float>(
               static_cast<Stored<P>>(static_cast<const float*>(array.data)[row * hidden + column]));
@@ -132,7 +132,8 @@ struct ProjectAspect : AspectFactors<P> {
       });
     });
     sums.finish([&](int sequence, int row, Real<P> sum) {
-      write<P>(to.data, direction * to.stride + sequence * to.pitch + row, sum, to.is_wide);
+      write<P>(to.data, direction * to.stride + sequence * to.pitch + row, sum,
+               to.is_full_precision);
     });
   }
 };

@@ -96,9 +96,11 @@ class BackwardProducts {
       const Index end = lstm_rows + (wanted.weight_ha.data ? kAspectGates * hidden : 0);
       if (first == end) continue;
       const Index rows = staging_.padded(end) - first;
-      const bool is_wide =
-          wanted.weight_hh.is_wide || wanted.weight_ha.is_wide || weight_ih.is_wide;
-      const Matrix<void> all = staging_.matrices(1, rows, own.pitch, is_wide, kAfterRecurrence);
+      const bool is_full_precision = wanted.weight_hh.is_full_precision ||
+                                     wanted.weight_ha.is_full_precision ||
+                                     weight_ih.is_full_precision;
+      const Matrix<void> all =
+          staging_.matrices(1, rows, own.pitch, is_full_precision, kAfterRecurrence);
       products_.add({rows, all.pitch, rows_, transposed(part_of<P>(arguments.dz, d, 0, first)),
                      plain(own), all});
       const auto copy_out = [&](const Array<void>& to, Extent extent, Index row, Index column) {

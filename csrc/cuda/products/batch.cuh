@@ -58,13 +58,13 @@ struct WriteLengths {
 // An element of the caller's tensor, rounded as a cast to the stored type would leave it.
 template <Precision P>
 AALSTM_DEVICE Real<P> read(const Array<const void>& array, Index at) {
-  if (stored_bytes(P) > 2 || !array.is_wide) return read<P>(array.data, at);
+  if (stored_bytes(P) > 2 || !array.is_full_precision) return read<P>(array.data, at);
   return static_cast<Real<P>>(static_cast<Stored<P>>(static_cast<const float*>(array.data)[at]));
 }
 
 template <Precision P>
 AALSTM_DEVICE void write(const Array<void>& array, Index at, Real<P> value) {
-  if (stored_bytes(P) > 2 || !array.is_wide) return write<P>(array.data, at, value);
+  if (stored_bytes(P) > 2 || !array.is_full_precision) return write<P>(array.data, at, value);
   static_cast<Real<P>*>(array.data)[at] = value;
 }
 

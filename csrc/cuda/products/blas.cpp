@@ -27,7 +27,7 @@ int compute_type(Precision precision) {
   return precision == Precision::kFp64 ? kCompute64 : kCompute32;
 }
 
-int narrow(Index size) {
+int to_int(Index size) {
   if (size <= std::numeric_limits<int>::max()) return static_cast<int>(size);
   throw std::runtime_error("a matrix has a side of " + std::to_string(size) +
                            ", which is too long for cuBLAS");
@@ -78,12 +78,12 @@ void Blas::multiply(const Product& p) const {
     return is_double ? static_cast<const void*>(doubles + value) : floats + value;
   };
   const int type = data_type(precision_), compute = compute_type(precision_);
-  const int result_type = p.result.is_wide && !is_double ? kReal32 : type;
+  const int result_type = p.result.is_full_precision && !is_double ? kReal32 : type;
 
   // cuBLAS is column-major, so it sees every matrix transposed: result^T = right^T * left^T.
   const Factor &a = p.right, &b = p.left;
-  const int m = narrow(p.columns), n = narrow(p.rows), k = narrow(p.depth);
-  const int lda = narrow(a.pitch), ldb = narrow(b.pitch), ldc = narrow(p.result.pitch);
+  const int m = to_int(p.columns), n = to_int(p.rows), k = to_int(p.depth);
+  const int lda = to_int(a.pitch), ldb = to_int(b.pitch), ldc = to_int(p.result.pitch);
   if (p.batch == 1) {
     return check(library_.gemm(handle_, a.transposed, b.transposed, m, n, k, scalar(1), a.data,
                                type, lda, b.data, type, ldb, scalar(p.accumulates), p.result.data,
@@ -92,7 +92,7 @@ void Blas::multiply(const Product& p) const {
   }
   check(library_.gemm_batched(handle_, a.transposed, b.transposed, m, n, k, scalar(1), a.data, type,
                               lda, a.stride, b.data, type, ldb, b.stride, scalar(p.accumulates),
-                              p.result.data, result_type, ldc, p.result.stride, narrow(p.batch),
+                              p.result.data, result_type, ldc, p.result.stride, to_int(p.batch),
                               compute, kDefaultAlgorithm),
         "cublasGemmStridedBatchedEx");
 }

@@ -14,11 +14,12 @@ struct Matrix {
   Void* data;
   Index pitch;
   Index stride = 0;
-  bool is_wide = false;  // it has the state's type, not the stored one; never a product's factor
+  bool is_full_precision =
+      false;  // it has the state's type, not the stored one; never a product's factor
 
   template <class Const, class = std::enable_if_t<std::is_same_v<Const, const Void>>>
   operator Matrix<Const>() const {
-    return {data, pitch, stride, is_wide};
+    return {data, pitch, stride, is_full_precision};
   }
 };
 

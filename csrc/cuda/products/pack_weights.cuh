@@ -70,7 +70,7 @@ class PackWeights {
         const Fragment::Weight w = fragment.at(i / kPerRow, i % kPerRow);
         const bool exists = (w.gate < gates) & (w.unit < hidden) & (w.column < hidden);
         const Array<const void> from = w.gate < kLstmGates ? lstm : aspect;
-        const bool converts = kPerWord<P> == 2 && from.is_wide;
+        const bool converts = kPerWord<P> == 2 && from.is_full_precision;
         const int offset = (w.gate % kLstmGates * hidden + w.unit) * hidden + w.column;
         if (exists & converts) unconverted[i] = static_cast<const float*>(from.data)[offset];
         if (exists & !converts) stored[i] = static_cast<const Stored<P>*>(from.data)[offset];

@@ -33,7 +33,7 @@ inline bool is_small(const Request& request) {
          shape.tokens() <= kMostSpareTerms / spare;
 }
 
-// The last two arguments are as in Choice.
+// The last two arguments are as in PlanOptions.
 inline ProductsPlan plan_products(const Request& request, std::optional<bool> pinned_small,
                                   bool must_upload) {
   const Lengths& lengths = request.lengths;

@@ -57,8 +57,8 @@ class ProductList {
       if (product.depth > 0) {
         context.blas.multiply(product);
       } else {  // a weight's gradient when there are no tokens
-        const std::size_t bytes =
-            product.rows * product.result.pitch * element_bytes(P, product.result.is_wide);
+        const std::size_t bytes = product.rows * product.result.pitch *
+                                  element_bytes(P, product.result.is_full_precision);
         check(cudaMemsetAsync(product.result.data, 0, bytes,
                               static_cast<cudaStream_t>(context.stream)),
               "cudaMemsetAsync");

@@ -40,7 +40,7 @@ constexpr Strides kNoStrides{0, 0, 1, false};
 template <Precision P>
 struct RowJob {
   // What a lane moves at once: as many bytes as every row allows, or one element to convert.
-  enum class Word : char { k2 = 2, k4 = 4, k8 = 8, k16 = 16, kNarrowed, kWidened };
+  enum class Word : char { k2 = 2, k4 = 4, k8 = 8, k16 = 16, kTo16Bits, kToFloat32 };
 
   // In bytes. On the side of a caller's tokens, the pitch is that of a step.
   const char* from;
@@ -69,8 +69,8 @@ struct RowJob {
     if (word == Word::k4) copy<unsigned, unsigned>(to + target, first);
     if constexpr (stored_bytes(P) == 2) {
       if (word == Word::k2) copy<unsigned short, unsigned short>(to + target, first);
-      if (word == Word::kNarrowed) copy<Stored<P>, float>(to + target, first);
-      if (word == Word::kWidened) copy<float, Stored<P>>(to + target, first);
+      if (word == Word::kTo16Bits) copy<Stored<P>, float>(to + target, first);
+      if (word == Word::kToFloat32) copy<float, Stored<P>>(to + target, first);
     }
   }
 
@@ -153,8 +153,8 @@ class RowJobs {
     const Strides& strides = sides.strides;
     if (target.rows == 0) return;
     if (count_ == kMostJobs) throw std::logic_error("too many row jobs for one launch");
-    const Index to_bytes = element_bytes(P, to.is_wide);
-    const Index from_bytes = from.data ? element_bytes(P, from.is_wide) : to_bytes;
+    const Index to_bytes = element_bytes(P, to.is_full_precision);
+    const Index from_bytes = from.data ? element_bytes(P, from.is_full_precision) : to_bytes;
     const bool scatters = which == Rows::kScattered, gathers = !scatters && which > Rows::kInitialH;
     Job& job = jobs_[count_++];
     job.from = static_cast<const char*>(from.data);
@@ -170,8 +170,8 @@ class RowJobs {
                         job.to_pitch | job.sequence_pitch | bits(job.from) | bits(job.to);
       per_word = (all & -all) / to_bytes;
     }
-    job.word = from_bytes > to_bytes   ? Job::Word::kNarrowed
-               : from_bytes < to_bytes ? Job::Word::kWidened
+    job.word = from_bytes > to_bytes   ? Job::Word::kTo16Bits
+               : from_bytes < to_bytes ? Job::Word::kToFloat32
                                        : static_cast<typename Job::Word>(per_word * to_bytes);
     job.from_word_pitch = (gathers ? strides.column : 1) * per_word * from_bytes;
     job.to_word_pitch = (scatters ? strides.column : 1) * per_word * to_bytes;

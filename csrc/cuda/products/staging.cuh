@@ -1,9 +1,9 @@
 // A pass's scratch memory, and the copies into it and out of it.
 //
 // A scratch matrix stands in for any tensor that the cells or cuBLAS cannot take as it is: one that
-// is wide, packed or not steps first. Also, cuBLAS has its fast kernels only for rows that start on
-// 16 bytes and are a multiple of 16 bytes long, which those of H = 300 in 16 bits are not. So the
-// products run over padded sizes. The padding of a sum's terms is zeros.
+// is float32 under autocast, packed or not steps first. Also, cuBLAS has its fast kernels only for
+// rows that start on 16 bytes and are a multiple of 16 bytes long, which those of H = 300 in 16
+// bits are not. So the products run over padded sizes. The padding of a sum's terms is zeros.
 #pragma once
 
 #include <algorithm>
@@ -18,13 +18,13 @@ template <Precision P, class Void>
 Matrix<Void> part_of(const Matrix<Void>& matrices, Index matrix, Index row = 0, Index column = 0) {
   const Index offset = matrix * matrices.stride + row * matrices.pitch + column;
   const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(matrices.data);
-  return {reinterpret_cast<Void*>(first + offset * element_bytes(P, matrices.is_wide)),
-          matrices.pitch, 0, matrices.is_wide};
+  return {reinterpret_cast<Void*>(first + offset * element_bytes(P, matrices.is_full_precision)),
+          matrices.pitch, 0, matrices.is_full_precision};
 }
 
 template <class Void>
 Matrix<Void> as_matrix(const Array<Void>& array, Index columns) {
-  return {array.data, columns, 0, array.is_wide};
+  return {array.data, columns, 0, array.is_full_precision};
 }
 
 // One of the caller's tensors that has a row for each token.
@@ -114,7 +114,7 @@ class Staging {
               request.tokens(),
               {},
               request.extras,
-              request.has_wide_c};
+              request.has_float32_c};
     call.in.aspect = stored(request.in.aspect, {request.shape.batch, request.shape.hidden});
     return call;
   }
@@ -139,11 +139,11 @@ class Staging {
     return packs;
   }
 
-  Matrix<void> matrices(Index count, Index rows, Index columns, bool is_wide = false,
+  Matrix<void> matrices(Index count, Index rows, Index columns, bool is_full_precision = false,
                         Lifetime lifetime = kWholePass) {
     const Index pitch = padded(columns);
-    return {array<char>(count * rows * pitch * element_bytes(P, is_wide), lifetime), pitch,
-            rows * pitch, is_wide};
+    return {array<char>(count * rows * pitch * element_bytes(P, is_full_precision), lifetime),
+            pitch, rows * pitch, is_full_precision};
   }
 
   // For the cells to fill, and a product to sum over.
@@ -156,14 +156,14 @@ class Staging {
   // What the cells read, and what they write.
 
   const void* stored(const Array<const void>& tensor, Extent extent) {
-    if (!tensor.is_wide) return tensor.data;
+    if (!tensor.is_full_precision) return tensor.data;
     void* const copy = array<Stored<P>>(extent.rows * extent.columns);
     before.add(extent, as_matrix(tensor, extent.columns), {copy, extent.columns});
     return copy;
   }
 
   void* stored(const Array<void>& tensor, Extent extent) {
-    if (!tensor.is_wide) return tensor.data;
+    if (!tensor.is_full_precision) return tensor.data;
     void* const copy = array<Stored<P>>(extent.rows * extent.columns);
     after.add(extent, {copy, extent.columns}, as_matrix(tensor, extent.columns));
     return copy;
@@ -173,7 +173,7 @@ class Staging {
 
   Matrix<const void> input(const Array<const void>& tensor, Extent extent, Index rows) {
     const Matrix<const void> given = as_matrix(tensor, extent.columns);
-    if (!tensor.is_wide && serves(given, extent, rows)) return given;
+    if (!tensor.is_full_precision && serves(given, extent, rows)) return given;
     const Matrix<void> copy = matrices(1, rows, extent.columns);
     before.add(extent, given, copy, {rows, copy.pitch});
     return copy;
@@ -182,7 +182,8 @@ class Staging {
   Matrix<void> output(const Array<void>& tensor, Extent extent, Index rows) {
     const Matrix<void> given = as_matrix(tensor, extent.columns);
     if (serves(given, extent, rows)) return given;
-    const Matrix<void> copy = matrices(1, rows, extent.columns, tensor.is_wide, kAfterRecurrence);
+    const Matrix<void> copy =
+        matrices(1, rows, extent.columns, tensor.is_full_precision, kAfterRecurrence);
     after.add(extent, copy, given);
     return copy;
   }
@@ -200,8 +201,8 @@ class Staging {
   Matrix<void> output(const TokenArray<void>& tensor) {
     const Extent extent = tensor.extent();
     if (tensor.is_steps_first() && !compacts) return output(tensor.array, extent, extent.rows);
-    const Matrix<void> copy =
-        matrices(1, rows(tensor.sequences), extent.columns, tensor.array.is_wide, kAfterRecurrence);
+    const Matrix<void> copy = matrices(1, rows(tensor.sequences), extent.columns,
+                                       tensor.array.is_full_precision, kAfterRecurrence);
     after.add(Rows::kScattered, extent, copy, tensor.matrix(), extent,
               {tensor.strides, tensor.sequences, compacts});
     return copy;

@@ -2,12 +2,12 @@
 //
 // As in the register kernels, a block multiplies its rows of the weights by its own dz, and sends
 // each term of dh to its unit's owner. Four lanes then share the adding up of four cells' terms, so
-// dh needs no shared memory, and a move only one block barrier.
+// dh needs no shared memory, and an item only one block barrier.
 #pragma once
 
 #include "../cell/backward.cuh"
 #include "../registers/words.cuh"
-#include "hand.cuh"
+#include "pipeline.cuh"
 
 namespace aalstm::cuda {
 
@@ -41,8 +41,8 @@ class WideBackward {
             ptx::kept((slice_ * plan.slices + threadIdx.x % 4) * kBlockPacks + threadIdx.x / 4)) {}
 
   AALSTM_DEVICE void run() {
-    const int hands = static_cast<int>(call_.shape.directions) * plan_.hands;
-    for (int index = blockIdx.y; index < hands; index += plan_.teams) run(index);
+    const int pipelines = static_cast<int>(call_.shape.directions) * plan_.pipelines;
+    for (int index = blockIdx.y; index < pipelines; index += plan_.teams) run(index);
   }
 
  private:
@@ -52,27 +52,28 @@ class WideBackward {
     const int half = lane.warp / 4;
     const int member = half / kUnitHalves * kSide + lane.warp % 4 * 2 + lane.pair % 2;
     const int local_unit = half % kUnitHalves * 16 + lane.row * 2 + lane.pair / 2;
-    Hand<P, Gates, L, Pass::kBackward> hand(call_, plan_, buffers_, regions_, index, member,
-                                            slice_ * kUnits + local_unit);
-    hand.template begin<Cell>(call_);
-    load_weights<kWideThreads>(weights_, buffers_.weights, hand.direction * plan_.slices + slice_);
+    Pipeline<P, Gates, L, Pass::kBackward> pipeline(call_, plan_, buffers_, regions_, index, member,
+                                                    slice_ * kUnits + local_unit);
+    pipeline.template begin<Cell>(call_);
+    load_weights<kWideThreads>(weights_, buffers_.weights,
+                               pipeline.direction * plan_.slices + slice_);
 
     // A group's rounds count from its own last step.
     const Rounds<WordsOfDh::kTagBit> rounds(
         buffers_.exchange, Index{index} * plan_.slots,
         plan_.buffer_packs(Layout{kWideLayout<L>}, Pass::kBackward));
     Stored<P>* const own_dz = reinterpret_cast<Stored<P>*>(dz_ + member * kPitch) + local_unit;
-    Place place = hand.place(0);
+    Place place = pipeline.place(0);
     Cell cell(call_, place);
     uint4 packs[kLoads] = {};
-    Move move = hand.first();
-    if (move.exists()) hand.seat(place, move.slot), cell.fetch(move.step);
+    WorkItem item = pipeline.first();
+    if (item.exists()) pipeline.select(place, item.slot), cell.fetch(item.step);
 
-    // A warp may write a move's dz while another still multiplies the last one's.
-    for (int round = 0, dz_buffer = 0; move.exists(); dz_buffer ^= kDzPairs) {
-      const int step = move.step, slot = move.slot;
+    // A warp may write an item's dz while another still multiplies the last one's.
+    for (int round = 0, dz_buffer = 0; item.exists(); dz_buffer ^= kDzPairs) {
+      const int step = item.step, slot = item.slot;
       const float from_gates = round > 0 ? receive(rounds.of(slot, round - 1), packs) : 0;
-      cell.resume(hand.template get<typename Cell::Carried>(slot));
+      cell.resume(pipeline.template get<typename Cell::Carried>(slot));
       if (place.live(step + 1)) cell.dh = cell.earlier_dh(from_gates);
       cell.advance(step);
       AALSTM_UNROLL
@@ -81,28 +82,28 @@ class WideBackward {
             to_operand<P>(place.live(step) ? cell.dz[g] : 0);
       }
       cell.record(step);
-      hand.put(slot, cell.carried(), Cell::kChangingPacks);
+      pipeline.put(slot, cell.carried(), Cell::kChangingPacks);
 
-      // All that the next move reads is on its way during this one's product.
+      // All that the next item reads is on its way during this one's product.
       const unsigned outgoing = ptx::kept(slot * 4 + (round & 3));  // in one register, not three
-      if (move = hand.after(move); move.exists()) {
-        hand.seat(place, move.slot);
-        cell.fetch(move.step);
-        cell.prefetch(move.step - kPrefetchSteps);
-        round = hand.steps(move.slot) - 1 - move.step;
+      if (item = pipeline.after(item); item.exists()) {
+        pipeline.select(place, item.slot);
+        cell.fetch(item.step);
+        cell.prefetch(item.step - kPrefetchSteps);
+        round = pipeline.steps(item.slot) - 1 - item.step;
       }
-      request(rounds.of(move.slot, round - 1), packs,
-              move.exists() && round > 0 ? 0 : plan_.slices);
+      request(rounds.of(item.slot, round - 1), packs,
+              item.exists() && round > 0 ? 0 : plan_.slices);
       __syncthreads();  // dz is whole
       multiply_and_send(rounds.of(outgoing / 4, outgoing), dz_ + dz_buffer);
     }
 
     AALSTM_DO_NOT_UNROLL
     for (int slot = 0; slot < plan_.slots; ++slot) {
-      const Place own = hand.place(slot);
+      const Place own = pipeline.place(slot);
       Cell last(call_, own);
-      last.resume(hand.template get<typename Cell::Carried>(slot));
-      if (const int steps = hand.steps(slot); steps > 0) {
+      last.resume(pipeline.template get<typename Cell::Carried>(slot));
+      if (const int steps = pipeline.steps(slot); steps > 0) {
         request(rounds.of(slot, steps - 1), packs, 0);
         const float from_gates = receive(rounds.of(slot, steps - 1), packs);
         if (own.live(0)) last.dh = last.earlier_dh(from_gates);

@@ -1,13 +1,13 @@
 // The forward recurrence for large batches.
 //
-// The block polls a group's h once, and hands it to its warps through shared memory. They split the
-// units first, and the sum only as far as their registers require.
+// The block polls a group's h once, and pipelines it to its warps through shared memory. They split
+// the units first, and the sum only as far as their registers require.
 #pragma once
 
 #include "../cell/forward.cuh"
 #include "../registers/gate_sums.cuh"
 #include "../registers/words.cuh"
-#include "hand.cuh"
+#include "pipeline.cuh"
 
 namespace aalstm::cuda {
 
@@ -25,7 +25,7 @@ class WideForward {
   using Words = WordsOfH<P, Extended>;
   using Product = GateSums<P, Gates>;
   using Cell = ForwardCell<P, Gates, Extended>;
-  using OwnHand = Hand<P, Gates, L, Pass::kForward>;
+  using OwnPipeline = Pipeline<P, Gates, L, Pass::kForward>;
 
  public:
   AALSTM_DEVICE WideForward(const ForwardArguments& call, const WidePlan& plan,
@@ -43,33 +43,34 @@ class WideForward {
   }
 
   AALSTM_DEVICE void run() {
-    const int hands = static_cast<int>(call_.shape.directions) * plan_.hands;
-    for (int index = blockIdx.y; index < hands; index += plan_.teams) run(index);
+    const int pipelines = static_cast<int>(call_.shape.directions) * plan_.pipelines;
+    for (int index = blockIdx.y; index < pipelines; index += plan_.teams) run(index);
   }
 
  private:
   AALSTM_DEVICE void run(int index) {
     const int slice = blockIdx.x, member = threadIdx.x / kUnits;
     const int unit = slice * kUnits + threadIdx.x % kUnits, piece = unit / Words::kPerPiece;
-    OwnHand hand(call_, plan_, buffers_, regions_, index, member, unit);
-    hand.template begin<Cell>(call_);
-    load_weights<kWideThreads>(weights_, buffers_.weights, hand.direction * plan_.slices + slice);
+    OwnPipeline pipeline(call_, plan_, buffers_, regions_, index, member, unit);
+    pipeline.template begin<Cell>(call_);
+    load_weights<kWideThreads>(weights_, buffers_.weights,
+                               pipeline.direction * plan_.slices + slice);
 
     const Rounds<Words::kTagBit> rounds(buffers_.exchange, Index{index} * plan_.slots,
                                         plan_.buffer_packs(Layout{kWideLayout<L>}, Pass::kForward));
     const unsigned own_word = ptx::kept((piece / 4 * kChunkPacks + member * 4 + piece % 4) * 4 +
                                         unit % Words::kPerPiece / kPerWord<P>);
     const auto own_packs = [](int i) { return i * kWideThreads; };
-    Place place = hand.place(0);
+    Place place = pipeline.place(0);
     Cell cell(call_, place);
     uint4 packs[kLoads] = {};
 
-    for (Move move = hand.first(); move.exists();) {
-      hand.seat(place, move.slot);
-      if (move.step == 0) {
-        load_h0(hand, move.slot);
+    for (WorkItem item = pipeline.first(); item.exists();) {
+      pipeline.select(place, item.slot);
+      if (item.step == 0) {
+        load_h0(pipeline, item.slot);
       } else {
-        rounds.of(move.slot, move.step - 1).from(threadIdx.x).await(packs, wanted_, own_packs);
+        rounds.of(item.slot, item.step - 1).from(threadIdx.x).await(packs, wanted_, own_packs);
         AALSTM_UNROLL
         for (int i = 0; i < kLoads; ++i) {
           const int pack = threadIdx.x + own_packs(i);
@@ -78,9 +79,9 @@ class WideForward {
       }
       // After the poll, which would otherwise wait for these loads too. They have the product's
       // time.
-      cell.fetch(move.step);
-      cell.prefetch(move.step + kPrefetchSteps);
-      __syncthreads();  // h is whole, and the last move's partial sums have been read
+      cell.fetch(item.step);
+      cell.prefetch(item.step + kPrefetchSteps);
+      __syncthreads();  // h is whole, and the last item's partial sums have been read
       multiply();
       __syncthreads();  // the partial sums are whole, and h has been read
 
@@ -88,40 +89,41 @@ class WideForward {
       Product::template add_up<kParts>(
           partials_ + Product::place(member, threadIdx.x % kUnits, kUnits), kWideThreads, from_h);
 
-      cell.resume(hand.template get<typename Cell::Carried>(move.slot));
-      if (place.live(move.step)) cell.advance(move.step, from_h);
+      cell.resume(pipeline.template get<typename Cell::Carried>(item.slot));
+      if (place.live(item.step)) cell.advance(item.step, from_h);
 
-      // The next move's h is on its way while this one is sent and recorded.
-      const Move next = hand.after(move);
+      // The next item's h is on its way while this one is sent and recorded.
+      const WorkItem next = pipeline.after(item);
       AALSTM_UNROLL
       for (uint4& pack : packs) pack = {};
       if (next.exists() && next.step > 0)
         rounds.of(next.slot, next.step - 1).from(threadIdx.x).request(packs, wanted_, own_packs);
 
-      const unsigned word = Words::word(place.live(move.step) ? cell.operand() : 0);
-      if (threadIdx.x % kPerWord<P> == 0) rounds.of(move.slot, move.step).send(own_word, word);
-      hand.put(move.slot, cell.carried(), Cell::kChangingPacks);
-      cell.record(move.step);
-      move = next;
+      const unsigned word = Words::word(place.live(item.step) ? cell.operand() : 0);
+      if (threadIdx.x % kPerWord<P> == 0) rounds.of(item.slot, item.step).send(own_word, word);
+      pipeline.put(item.slot, cell.carried(), Cell::kChangingPacks);
+      cell.record(item.step);
+      item = next;
     }
 
     AALSTM_DO_NOT_UNROLL
     for (int slot = 0; slot < plan_.slots; ++slot) {
-      const Place own = hand.place(slot);
+      const Place own = pipeline.place(slot);
       Cell last(call_, own);
-      last.resume(hand.template get<typename Cell::Carried>(slot));
+      last.resume(pipeline.template get<typename Cell::Carried>(slot));
       last.finish();
     }
   }
 
   static AALSTM_DEVICE int piece_at(int pack) { return pack / kChunkPacks * 4 + pack % 4; }
 
-  AALSTM_DEVICE void load_h0(const OwnHand& hand, int slot) const {
-    const Index sequence = hand.sequence(slot, threadIdx.x % kChunkPacks / 4);
+  AALSTM_DEVICE void load_h0(const OwnPipeline& pipeline, int slot) const {
+    const Index sequence = pipeline.sequence(slot, threadIdx.x % kChunkPacks / 4);
     AALSTM_DO_NOT_UNROLL
     for (int pack = threadIdx.x; pack < kPacks; pack += kWideThreads) {
-      h_[pack] = call_.in.h0 ? Words::initial_piece(call_, hand.direction, sequence, piece_at(pack))
-                             : uint4{};
+      h_[pack] = call_.in.h0
+                     ? Words::initial_piece(call_, pipeline.direction, sequence, piece_at(pack))
+                     : uint4{};
     }
   }
 

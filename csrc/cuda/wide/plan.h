@@ -1,8 +1,9 @@
 // How the wide kernels cut a call into blocks: a pure function of shape, precision and device.
 //
 // They are the register kernels' kin for large batches. A block has 256 cells, a thread for each,
-// so a team has few blocks. A *hand* is the groups, all of one direction, that a team has in flight
-// in one turn. Within a step it works on each in its *slot*, while the others' exchanges travel.
+// so a team has few blocks. A *pipeline* is the groups, all of one direction, that a team has in
+// flight in one turn. Within a step it works on each in its *slot*, while the others' exchanges
+// travel.
 #pragma once
 
 #include "../registers/plan.h"
@@ -28,24 +29,25 @@ AALSTM_INLINE constexpr int carried_packs(Pass pass) { return pass == Pass::kFor
 
 // A block's shared memory.
 struct WideRegions {
-  Region operand;   // forward's h; or two buffers of backward's dz
-  Region partials;  // forward's
-  Region seats;     // (slots, sequences)
-  Region carried;   // (slots, packs, threads)
+  Region operand;    // forward's h; or two buffers of backward's dz
+  Region partials;   // forward's
+  Region sequences;  // (slots, sequences)
+  Region carried;    // (slots, packs, threads)
 
   AALSTM_INLINE constexpr WideRegions(const Layout& l, Pass pass, int per_word, int gates,
                                       int slots)
       : operand{0, l.sequences() * (pass == Pass::kForward ? l.pieces() * kPackBytes
                                                            : 2 * l.dz_pitch(per_word, gates) * 4)},
         partials(operand.next(pass == Pass::kForward ? l.partials(pass, gates).bytes : 0)),
-        seats(partials.next(slots * l.sequences() * kPackBytes)),
-        carried(seats.next(slots * carried_packs(pass) * kWideThreads * kPackBytes)) {}
+        sequences(partials.next(slots * l.sequences() * kPackBytes)),
+        carried(sequences.next(slots * carried_packs(pass) * kWideThreads * kPackBytes)) {}
 };
 
 struct WidePlan {
   int layout;  // in kWideLayouts
   int slices;
-  int hands;  // in each direction. Hand i has groups i, i + hands and so on, longest first.
+  int pipelines;  // in each direction. Pipeline i has groups i, i + pipelines and so on, longest
+                  // first.
   int slots, teams, turns;
   int pieces;  // of a sequence's h that the slices own
 
@@ -80,14 +82,14 @@ inline std::optional<WidePlan> wide_plan(const Shape& shape, bool is_ragged, Pre
   if (slots == 0) return {};
 
   const Index turns = ceil_div(shape.directions * ceil_div(groups, slots), room);
-  const Index most_hands = std::min(groups, turns * room / shape.directions);
-  slots = static_cast<int>(ceil_div(groups, most_hands));
-  const Index hands = is_ragged ? most_hands : ceil_div(groups, slots);
-  const Index all = shape.directions * hands;
+  const Index most_pipelines = std::min(groups, turns * room / shape.directions);
+  slots = static_cast<int>(ceil_div(groups, most_pipelines));
+  const Index pipelines = is_ragged ? most_pipelines : ceil_div(groups, slots);
+  const Index all = shape.directions * pipelines;
   const Index teams = is_ragged ? std::min(room, all) : ceil_div(all, turns);
   return WidePlan{layout,
                   slices,
-                  static_cast<int>(hands),
+                  static_cast<int>(pipelines),
                   slots,
                   static_cast<int>(teams),
                   static_cast<int>(turns),

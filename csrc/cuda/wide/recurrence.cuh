@@ -20,7 +20,7 @@ class WideRecurrence {
             pack_for_registers(staging, request, kWideLayouts[plan.layout], Which, plan.slices)),
         plan_(plan) {
     const Index batch = request.shape.batch;
-    const Index groups = request.shape.directions * plan.hands * plan.slots;
+    const Index groups = request.shape.directions * plan.pipelines * plan.slots;
     if (staging.is_ragged()) ranking = {staging.template array<int>(batch), batch};
     buffers_ = {
         packing.to,

@@ -10,20 +10,21 @@ namespace aalstm::cuda {
 
 struct WideBuffers {
   uint4* weights;    // (D, slices, fragments, threads)
-  uint4* exchange;   // (D * hands, slots, 2, buffer_packs)
+  uint4* exchange;   // (D * pipelines, slots, 2, buffer_packs)
   const int* order;  // see RankSequences; null for a dense batch
 };
 
-// One step of one slot's group. A slot of -1 is past the hand's last.
-struct Move {
+// One step of one slot's group: the unit of a block's work. A slot of -1 is past the pipeline's
+// last.
+struct WorkItem {
   int step, slot;
 
   AALSTM_DEVICE bool exists() const { return slot >= 0; }
 };
 
-// Every block of a team, and every warp, finds the same moves.
+// Every block of a team, and every warp, finds the same items.
 template <Precision P, int Gates, int L, Pass Which>
-class Hand {
+class Pipeline {
   static constexpr int kSequences = kWideLayout<L>.sequences();
   static constexpr int kPacks = carried_packs(Which);
 
@@ -31,8 +32,8 @@ class Hand {
   const int direction;
 
   // The thread's cell is `unit` of the `member`th sequence in each group.
-  AALSTM_DEVICE Hand(const Call& call, const WidePlan& plan, const WideBuffers& buffers,
-                     const WideRegions& regions, int index, int member, int unit)
+  AALSTM_DEVICE Pipeline(const Call& call, const WidePlan& plan, const WideBuffers& buffers,
+                         const WideRegions& regions, int index, int member, int unit)
       : direction(index & (call.shape.directions - 1)),
         call_(call),
         plan_(plan),
@@ -40,12 +41,13 @@ class Hand {
         first_group_(index >> (call.shape.directions - 1)),
         member_(member),
         unit_(unit),
-        seats_(shared_array<Seat>(regions.seats) + member),
+        sequences_(shared_array<SequenceRows>(regions.sequences) + member),
         carried_(shared_array<Pack<float>>(regions.carried) + threadIdx.x) {}
 
   // B or more if there is none.
   AALSTM_DEVICE Index sequence(int slot, int member) const {
-    const Index rank = (first_group_ + Index{slot} * plan_.hands) * kSequences + ptx::kept(member);
+    const Index rank =
+        (first_group_ + Index{slot} * plan_.pipelines) * kSequences + ptx::kept(member);
     return order_ && rank < call_.shape.batch ? order_[rank] : rank;
   }
 
@@ -53,7 +55,7 @@ class Hand {
     return {call_, direction, sequence(slot, member_), unit_, true};
   }
 
-  // The whole block calls this once, before any move.
+  // The whole block calls this once, before any item.
   template <class Cell, class Arguments>
   AALSTM_DEVICE void begin(const Arguments& call) {
     AALSTM_DO_NOT_UNROLL
@@ -62,29 +64,29 @@ class Hand {
       Cell cell(call, own);
       cell.begin();
       put(slot, cell.carried(), kPacks);
-      if (unit_ % kWideLayout<L>.units() == 0) seats_[slot * kSequences] = own.seat();
+      if (unit_ % kWideLayout<L>.units() == 0) sequences_[slot * kSequences] = own.rows();
       const int longest =
           warp_max(length_of(call_.shape, call_.lengths, sequence(slot, threadIdx.x % kSequences)));
       if (slot == static_cast<int>(threadIdx.x % kWarpSize)) steps_ = longest;
     }
-    __syncthreads();  // the seats are whole
+    __syncthreads();  // the sequences' rows are whole
   }
 
   AALSTM_DEVICE int steps(int slot) const { return __shfl_sync(~0u, steps_, slot); }
 
-  AALSTM_DEVICE Move first() const {
+  AALSTM_DEVICE WorkItem first() const {
     return first_of(Which == Pass::kForward ? 0 : warp_max(steps_) - 1);
   }
 
-  AALSTM_DEVICE Move after(const Move& move) const {
-    const unsigned later = live_slots(move.step) & ~1u << move.slot;
-    const Move wrapped = first_of(move.step + (Which == Pass::kForward ? 1 : -1));
-    return later ? Move{move.step, __ffs(later) - 1} : wrapped;
+  AALSTM_DEVICE WorkItem after(const WorkItem& item) const {
+    const unsigned later = live_slots(item.step) & ~1u << item.slot;
+    const WorkItem wrapped = first_of(item.step + (Which == Pass::kForward ? 1 : -1));
+    return later ? WorkItem{item.step, __ffs(later) - 1} : wrapped;
   }
 
-  // A block barrier must follow the last of these, before the next hand's `begin`.
-  AALSTM_DEVICE void seat(Place& place, int slot) const {
-    place.move_to(seats_[slot * kSequences]);
+  // A block barrier must follow the last of these, before the next pipeline's `begin`.
+  AALSTM_DEVICE void select(Place& place, int slot) const {
+    place.move_to(sequences_[slot * kSequences]);
   }
 
   template <class Carried>
@@ -115,13 +117,13 @@ class Hand {
     return __ballot_sync(~0u, unsigned(step) < unsigned(steps_));
   }
 
-  AALSTM_DEVICE Move first_of(int step) const { return {step, __ffs(live_slots(step)) - 1}; }
+  AALSTM_DEVICE WorkItem first_of(int step) const { return {step, __ffs(live_slots(step)) - 1}; }
 
   const Call& call_;
   const WidePlan& plan_;
   const int* const order_;
   const int first_group_, member_, unit_;
-  Seat* const seats_;
+  SequenceRows* const sequences_;
   Pack<float>* const carried_;
   int steps_ = 0;  // lane i has those of slot i's longest sequence
 };
