@@ -110,6 +110,12 @@ class Call(NamedTuple):
         named = name_inputs(inputs, len(self.weights))
         return Call(*named, self.dtype, self.c_dtype, lengths, self.batch_first, extras)
 
+    def without_tensors(self) -> "Call":
+        """What `with_tensors` needs to make it again."""
+        if self.extras is not None or isinstance(self.lengths, (DeviceLengths, Packing)):
+            return self.with_tensors([None] * (4 + 7 * len(self.weights)), [None] * 4)
+        return Call(*_NO_INPUTS[len(self.weights)], *self[6:])
+
     def map_inputs(self, function: Callable[[Tensor], Tensor]) -> "Call":
         return self.with_tensors(map_present(function, self.inputs()))
 
@@ -120,6 +126,9 @@ def name_inputs(inputs: Sequence[Any], directions: int) -> tuple[Any, Any, Any, 
     if directions == 2:
         weights += (Weights(*inputs[11:18]),)
     return inputs[0], inputs[1], inputs[2], inputs[3], weights, tuple(inputs[4 + 7 * directions :])
+
+
+_NO_INPUTS = {count: name_inputs([None] * (4 + 7 * count), count) for count in (1, 2)}
 
 
 def map_present(function: Callable[[Tensor], Tensor], tensors: Inputs) -> list[Any]:

@@ -37,7 +37,7 @@ class FusedLayer(torch.autograd.Function):
             call = call._replace(lengths=DeviceLengths(lengths))
         # Tensors are kept only where hooks, and the check for edits, see them.
         ctx.save_for_backward(y, reserve, *inputs, *call.constants())
-        ctx.backend, ctx.call = backend, call.with_tensors([None] * len(inputs), [None] * 4)
+        ctx.backend, ctx.call = backend, call.without_tensors()
         ctx.set_materialize_grads(False)
         return y, h_n, c_n
 

@@ -53,8 +53,8 @@ def checked_packing(packed: PackedSequence) -> Packing:
             f"input.batch_sizes is {sizes}, expected counts that never rise and that add up to "
             f"the {data.shape[0]} rows of input.data"
         )
-    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
     ranks = None if ranks is None else ranks.to(data.device)
+    is_traced = not torch.compiler.is_compiling() and _internals.is_jit_tracing()
     return Packing(tuple(sizes), ranks, batch_sizes if is_traced else None)
 
 

@@ -9,7 +9,7 @@ from ._call import Call, DeviceLengths, Outputs, Packing
 from ._lengths import on_device, ranked_lengths
 
 
-def in_one_dtype(call: Call) -> Call:
+def _in_one_dtype(call: Call) -> Call:
     """Converts what autocast left in float32, but for c0."""
     if call.dtype.itemsize > 2:
         return call
@@ -31,7 +31,7 @@ class Padded:
         elif lengths is not None:
             steps = given.x.shape[int(given.batch_first)]
             lengths = DeviceLengths(on_device(lengths, steps, given.x.device))
-        call = in_one_dtype(given)
+        call = _in_one_dtype(given)
         self.call = Call(self.pad(call.x), *call[1:8], lengths, False, call.extras)
 
     def pad(self, tokens: Tensor) -> Tensor:

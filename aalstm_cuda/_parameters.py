@@ -118,17 +118,22 @@ class AspectModule(nn.Module):
         return operands.take(name + suffix, self._current(name + suffix), shape)
 
     def _take_weights(self, operands: Operands, suffix: str, has_aspect: bool) -> Weights:
-        shapes = self._shapes_by_suffix[suffix]
-        tensors: list[Any] = []
-        registered, hidden, take = self._parameters, self.__dict__, operands.take
-        for name in _WEIGHT_NAMES:
-            if name in shapes and (has_aspect or name not in ASPECT_NAMES):
-                full = name + suffix  # looked up as in `_current`
-                is_plain = full in registered and full not in hidden
-                tensor = registered[full] if is_plain else getattr(self, full)
-                tensors.append(take(full, tensor, shapes[name]))
-            else:
-                tensors.append(None)
+        shapes, registered, hidden = self._shapes_by_suffix[suffix], self._parameters, self.__dict__
+        dtype, device = operands.full_dtype, operands.device
+        tensors: list[Any] = [None] * len(_WEIGHT_NAMES)
+        for index, name in enumerate(_WEIGHT_NAMES if has_aspect else _WEIGHT_NAMES[:4]):
+            if shape := shapes.get(name):
+                # `_current` and `take`, spelled out for the usual case, since every call pays.
+                tensor = registered.get(name := name + suffix)
+                if not (
+                    type(tensor) is nn.Parameter
+                    and name not in hidden
+                    and tensor.shape == shape
+                    and tensor.dtype is dtype
+                    and tensor.device == device
+                ):
+                    tensor = operands.take(name, self._current(name), shape)
+                tensors[index] = tensor
         return Weights(*tensors)
 
     def _take_aspect(

@@ -6,7 +6,7 @@ from . import _internals, _projection, backends
 from ._call import Call, Outputs
 from ._function import run_fused
 from ._operators import needs_operator
-from ._padding import Padded, in_one_dtype
+from ._padding import Padded
 from ._tracing import run_visibly
 from .backends.gpu import FailedCheckError
 
@@ -39,11 +39,7 @@ def _run_on(backend: str, requested: str, call: Call) -> Outputs:
     if is_watched or backend == "reference" or _internals.is_transformed():
         padded = Padded(call)
         return padded.restore(run_visibly(backend, padded.call))
-    kernel = backends.KERNELS[backend]
-    if kernel.needs_padding:
+    if backends.KERNELS[backend].needs_padding:
         padded = Padded(call)
         return padded.restore(run_fused(backend, padded.call, padded.call.inputs()))
-    if kernel.needs_one_dtype and call.dtype.itemsize == 2:
-        call = in_one_dtype(call)
-        inputs = call.inputs()
     return run_fused(backend, call, inputs)

@@ -85,7 +85,7 @@ class Operands:
             raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {expected}")
         if tensor.device != self.device:
             raise ValueError(f"{name} is on {tensor.device}, expected the layer's {self.device}")
-        if tensor.dtype == self.full_dtype or tensor.dtype == self.dtype:
+        if tensor.dtype is self.full_dtype or tensor.dtype is self.dtype:
             return tensor
         if self._autocast and tensor.dtype in DTYPES and tensor.dtype != torch.float64:
             return tensor.to(self.dtype)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from . import _regularisers, _route
-from ._call import Call, DeviceLengths, Extras, HostLengths, Lengths, Outputs
+from ._call import Call, DeviceLengths, Extras, HostLengths, Lengths, Outputs, Weights
 from ._lengths import (
     Integers,
     checked_index,
@@ -263,14 +263,17 @@ class AALSTM(AspectModule):
             if state is not None:
                 own = slice(layer * len(suffixes), (layer + 1) * len(suffixes))
                 h0, c0 = state if self.num_layers == 1 else (state[0][own], state[1][own])
-            weights = [self._take_weights(operands, each, aspect is not None) for each in suffixes]
-            if self.training and self.weight_dropout:
-                weights = [_regularisers.drop_weights(w, self.weight_dropout) for w in weights]
-            projected = suffixes if self.proj_size else ()
-            weight_hr = [self._take_parameter(operands, "weight_hr", each) for each in projected]
+            weights: tuple[Weights, ...] = ()
+            weight_hr: tuple[Tensor, ...] = ()
+            for suffix in suffixes:
+                w = self._take_weights(operands, suffix, aspect is not None)
+                drops = self.training and self.weight_dropout
+                weights += (_regularisers.drop_weights(w, self.weight_dropout) if drops else w,)
+                if self.proj_size:
+                    weight_hr += (self._take_parameter(operands, "weight_hr", suffix),)
             extras = self._extras(x, rows, None if layer else input_index, return_cells and is_last)
-            tensors = x, aspect, h0, c0, tuple(weights), tuple(weight_hr)
-            call = Call(*tensors, operands.dtype, c_dtype, lengths, batch_first, extras)
+            options = operands.dtype, c_dtype, lengths, batch_first, extras
+            call = Call(x, aspect, h0, c0, weights, weight_hr, *options)
             x, h, c = _route.run(self.backend, call)
             if self.num_layers == 1:
                 return x, h, c

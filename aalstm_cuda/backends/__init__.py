@@ -44,11 +44,12 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
             raise RuntimeError(f"backend={requested!r} cannot run: {reason}")
         return requested
 
-    if device.type not in _PREFERENCE and device != _META:
+    preference = _PREFERENCE.get(device.type, ())
+    if not preference and device != _META:
         return warn_of_reference(f"{device.type} tensors")
 
     chosen, passed_over = "reference", []
-    for name in _PREFERENCE.get(device.type, ()):
+    for name in preference:
         if (reason := KERNELS[name].why_unusable(device, dtype, probes)) is None:
             chosen = name
             break

@@ -21,7 +21,6 @@ class Kernel(ABC):
     """
 
     needs_padding = False  # it takes only the calls that `Padded` makes
-    needs_one_dtype = False  # it cannot convert what autocast leaves in float32
     takes_projections = False  # for other kernels, they are folded into the recurrent weights
 
     def uses_tf32(self) -> bool:

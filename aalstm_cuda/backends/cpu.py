@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from .._call import Call, OutputGradients, map_present
+from .._call import Call, OutputGradients, map_present, name_inputs
 from . import _native
 from .contract import Kernel, Results
 
@@ -28,15 +28,20 @@ def _checked_instruction_set(forced: str | None) -> str:
     return chosen
 
 
-def _upcast(call: Call, isa: str) -> Call:
+def _converted(call: Call, isa: str) -> Call:
     """A call in 16 bits, as the kernel takes it. Even the bfloat16 one has c in float32."""
-    if call.dtype == torch.bfloat16 and _cpu.takes_bfloat16(isa):
-        return call._replace(c0=None if call.c0 is None else call.c0.float(), c_dtype=torch.float32)
-    return call.map_inputs(Tensor.float)._replace(dtype=torch.float32, c_dtype=torch.float32)
+    rounded = call.dtype
+    dtype = rounded if rounded == torch.bfloat16 and _cpu.takes_bfloat16(isa) else torch.float32
+    inputs = call._replace(c0=None).inputs()
+    named = name_inputs(
+        [t if t is None else t.to(rounded).to(dtype) for t in inputs], len(call.weights)
+    )
+    c0 = None if call.c0 is None else call.c0.float()
+    return Call(*named[:3], c0, *named[4:], dtype, torch.float32, *call[8:])
 
 
 class CpuKernel(Kernel):
-    needs_one_dtype = takes_projections = True
+    takes_projections = True
 
     def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         return _import_error if device.type == "cpu" else f"it needs CPU tensors, got {device}"
@@ -54,7 +59,7 @@ class CpuKernel(Kernel):
         if call.dtype.itemsize > 2:
             results: Results = _cpu.forward(call, reserves, isa, threads)
             return results
-        y, h_n, c_n, *kept = _cpu.forward(_upcast(call, isa), reserves, isa, threads)
+        y, h_n, c_n, *kept = _cpu.forward(_converted(call, isa), reserves, isa, threads)
         return y.to(call.dtype), h_n.to(call.dtype), c_n.to(call.c_dtype), kept[0], kept[1]
 
     def backward(
@@ -62,7 +67,7 @@ class CpuKernel(Kernel):
     ) -> list[Tensor | None]:
         isa, threads, taken = instruction_set(), torch.get_num_threads(), call
         if call.dtype.itemsize == 2:
-            taken = _upcast(call, isa)
+            taken = _converted(call, isa)
             y, *of_h = map_present(lambda tensor: tensor.to(taken.dtype), [y, *grads[:2]])
             grads = *of_h, *map_present(Tensor.float, grads[2:])
         sums: list[Tensor | None] = _cpu.backward(taken, y, reserve, grads, wanted, isa, threads)
