@@ -10,7 +10,7 @@ ARCHITECTURES = $(or $(TORCH_CUDA_ARCH_LIST),7.5;8.0;9.0+PTX;12.0)
 TRITONS := build/triton-3.2 build/triton-3.9
 
 WITH ?= torch
-TEST_TOOLS := cmake hypothesis matplotlib ninja onnxruntime onnxscript pybind11 pytest pytest-xdist \
+TEST_TOOLS := cmake expecttest hypothesis matplotlib ninja onnxruntime onnxscript pybind11 pytest pytest-xdist \
 	"setuptools>=77" transformers
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)

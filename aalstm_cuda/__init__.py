@@ -3,5 +3,15 @@
 from .backends import available_backends
 from .cell import AALSTMCell
 from .layer import AALSTM
+from .lstm import LSTM, LSTMCell
+from .replacement import replace_lstms, restore_lstms
 
-__all__ = ["AALSTM", "AALSTMCell", "available_backends"]
+__all__ = [
+    "AALSTM",
+    "LSTM",
+    "AALSTMCell",
+    "LSTMCell",
+    "available_backends",
+    "replace_lstms",
+    "restore_lstms",
+]

@@ -84,6 +84,7 @@ class Call(NamedTuple):
     lengths: Lengths | None = None  # None if every sequence has T steps
     batch_first: bool = False  # for both x and y
     extras: Extras | None = None
+    is_one_step: bool = False  # a cell's call, whose tensors have no dimension of T or of D
 
     def inputs(self) -> list[Tensor | None]:
         inputs = [self.x, self.aspect, self.h0, self.c0]
@@ -108,7 +109,9 @@ class Call(NamedTuple):
         if constants and extras is not None:
             extras = Extras(constants[1], constants[2], constants[3], *extras[3:])
         named = name_inputs(inputs, len(self.weights))
-        return Call(*named, self.dtype, self.c_dtype, lengths, self.batch_first, extras)
+        return Call(
+            *named, self.dtype, self.c_dtype, lengths, self.batch_first, extras, self.is_one_step
+        )
 
     def without_tensors(self) -> "Call":
         """What `with_tensors` needs to make it again."""

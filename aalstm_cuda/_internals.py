@@ -14,6 +14,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 is_under_torch_func = torch._C._are_functorch_transforms_active
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -93,6 +96,35 @@ def without_torch_func(tensor: Tensor) -> Tensor:
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def is_expanded_weight(tensor: Tensor) -> bool:
+    """What call_for_per_sample_grads puts in a parameter's place."""
+    return type(tensor).__name__ == "ExpandedWeight"
+
+
+def with_current_weights(lstm: torch.nn.LSTM) -> torch.nn.LSTM:
+    """A twin, in which the weights that hooks compute are as the next call would have them.
+
+    Pruning, and the older weight_norm and spectral_norm, refresh theirs only as a call begins.
+    """
+    twin = type(lstm).__new__(type(lstm))
+    vars(twin).update(vars(lstm), _flat_weights=[*lstm._flat_weights], training=False)
+    hooks = list(lstm._forward_pre_hooks.values())
+    known = [
+        hook for hook in hooks if isinstance(hook, (BasePruningMethod, SpectralNorm, WeightNorm))
+    ]
+    refreshed = {getattr(hook, "name", None) or vars(hook)["_tensor_name"] for hook in known}
+    unknown = {name for name in lstm._flat_weights_names if name in vars(lstm)} - refreshed
+    if unknown and len(known) < len(hooks):
+        raise ValueError(
+            f"lstm's {min(unknown)} is not a parameter, and may be stale, since one of its hooks "
+            "may compute it. Make it a parameter first"
+        )
+    for hook in [*known, *known]:  # twice, since one may compute what an earlier one reads
+        hook(twin, ())
+    twin.training = lstm.training
+    return twin
 
 
 def below_autograd() -> AbstractContextManager[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._call import Call, DeviceLengths, Outputs, Packing
+from ._call import Call, DeviceLengths, Outputs, Packing, map_present
 from ._lengths import on_device, ranked_lengths
 
 
@@ -32,7 +32,11 @@ class Padded:
             steps = given.x.shape[int(given.batch_first)]
             lengths = DeviceLengths(on_device(lengths, steps, given.x.device))
         call = _in_one_dtype(given)
-        self.call = Call(self.pad(call.x), *call[1:8], lengths, False, call.extras)
+        self._is_one_step = given.is_one_step
+        h0, c0 = map_present(self.pad, call[2:4]) if given.is_one_step else call[2:4]
+        self.call = Call(
+            self.pad(call.x), call.aspect, h0, c0, *call[4:8], lengths, False, call.extras
+        )
 
     def pad(self, tokens: Tensor) -> Tensor:
         """From the given call's layout to (..., T, B, size)."""
@@ -46,15 +50,20 @@ class Padded:
             # Here, or each pass would make its own copy. In torch 2.9, contiguous() would bar an
             # exported program from sizes of 1.
             return tokens.transpose(-3, -2).clone(memory_format=torch.contiguous_format)
-        return tokens
+        return tokens[None] if self._is_one_step else tokens
 
     def unpad(self, tokens: Tensor) -> Tensor:
         if self._rows is not None:
             return tokens.flatten(-3, -2).index_select(-2, self._rows)
+        if self._is_one_step:
+            return tokens[0]
         return tokens.transpose(-3, -2) if self._batch_first else tokens
 
     def restore(self, outputs: Outputs) -> Outputs:
-        return self.unpad(outputs[0]), outputs[1], outputs[2]
+        y, h_n, c_n = outputs
+        if self._is_one_step:  # in place, because a view could not be detached in place
+            h_n, c_n = h_n.squeeze_(0), c_n.squeeze_(0)
+        return self.unpad(y), h_n, c_n
 
 
 def _unpacked(packing: Packing, x: Tensor) -> tuple[Tensor, Tensor, Any, Any]:

@@ -41,8 +41,69 @@ def direction_shapes(input_size: int, hidden_size: int, bias: bool, proj_size: i
     }
 
 
-class AspectModule(nn.Module):
-    """Holds one set of parameters for each suffix (`_l0_reverse`, say), and `weight_ap`."""
+class RecurrentModule(nn.Module):
+    """Reads and checks the parameters for each suffix: `_l0_reverse`, say, or none in a cell."""
+
+    input_size: int
+    hidden_size: int
+    backend: str
+    _shapes_by_suffix: dict[str, Shapes]
+
+    def _current(self, name: str) -> Any:
+        """Looked up on every call, which is how parametrisations and functional_call get in."""
+        registered = self._parameters
+        if name in registered and name not in self.__dict__:  # getattr takes ten times as long
+            return registered[name]
+        return getattr(self, name)
+
+    def _take_parameter(self, operands: Operands, name: str, suffix: str) -> Tensor:
+        shape = self._shapes_by_suffix[suffix][name]
+        return operands.take(name + suffix, self._current(name + suffix), shape)
+
+    def _take_weights(self, operands: Operands, suffix: str, has_aspect: bool) -> Weights:
+        shapes, registered, hidden = self._shapes_by_suffix[suffix], self._parameters, self.__dict__
+        dtype, device = operands.full_dtype, operands.device
+        tensors: list[Any] = [None] * len(_WEIGHT_NAMES)
+        for index, name in enumerate(_WEIGHT_NAMES if has_aspect else _WEIGHT_NAMES[:4]):
+            if shape := shapes.get(name):
+                # `_current` and `take`, spelled out for the usual case, since every call pays.
+                tensor = registered.get(name := name + suffix)
+                if not (
+                    type(tensor) is nn.Parameter
+                    and name not in hidden
+                    and tensor.shape == shape
+                    and tensor.dtype is dtype
+                    and tensor.device == device
+                ):
+                    tensor = operands.take(name, self._current(name), shape)
+                tensors[index] = tensor
+        return Weights(*tensors)
+
+    def _take_aspect(
+        self, operands: Operands, aspect: Tensor | None, batch: tuple[int, ...]
+    ) -> Tensor | None:
+        """The aspect with H elements. `batch` is (B,), or () for unbatched input."""
+        if aspect is None:
+            return None
+        if aspect is REQUIRED:
+            raise TypeError("the argument 'aspect' is missing; aspect=None runs a plain LSTM")
+        size: Any = self.aspect_size
+        meaning = "(batch, aspect_size)" if batch else "(aspect_size,)"
+        try:
+            aspect = operands.take("aspect", aspect, (*batch, size), meaning)
+        except ValueError as error:
+            if aspect.dim() != len(batch) + 1 or aspect.shape[-1] == size:
+                raise
+            advice = f"build the layer with aspect_size={aspect.shape[-1]}"
+            raise ValueError(f"{error}; for an aspect of that size, {advice}") from None
+        if (projection := self._current("weight_ap")) is None:
+            return aspect
+        shape = (self.hidden_size, size)
+        return linear(aspect, operands.take("weight_ap", projection, shape))
+
+
+class AspectModule(RecurrentModule):
+    """Makes and initialises those parameters with the aspect's, and `weight_ap`."""
 
     weight_ap: nn.Parameter | None
     _lacks_values: bool  # built on the meta device, or with torch.nn.init switched off
@@ -105,54 +166,3 @@ class AspectModule(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
         if all(prefix + name in state for name, _ in self.named_parameters()):
             self._lacks_values = False
-
-    def _current(self, name: str) -> Any:
-        """Looked up on every call, which is how parametrisations and functional_call get in."""
-        registered = self._parameters
-        if name in registered and name not in self.__dict__:  # getattr takes ten times as long
-            return registered[name]
-        return getattr(self, name)
-
-    def _take_parameter(self, operands: Operands, name: str, suffix: str) -> Tensor:
-        shape = self._shapes_by_suffix[suffix][name]
-        return operands.take(name + suffix, self._current(name + suffix), shape)
-
-    def _take_weights(self, operands: Operands, suffix: str, has_aspect: bool) -> Weights:
-        shapes, registered, hidden = self._shapes_by_suffix[suffix], self._parameters, self.__dict__
-        dtype, device = operands.full_dtype, operands.device
-        tensors: list[Any] = [None] * len(_WEIGHT_NAMES)
-        for index, name in enumerate(_WEIGHT_NAMES if has_aspect else _WEIGHT_NAMES[:4]):
-            if shape := shapes.get(name):
-                # `_current` and `take`, spelled out for the usual case, since every call pays.
-                tensor = registered.get(name := name + suffix)
-                if not (
-                    type(tensor) is nn.Parameter
-                    and name not in hidden
-                    and tensor.shape == shape
-                    and tensor.dtype is dtype
-                    and tensor.device == device
-                ):
-                    tensor = operands.take(name, self._current(name), shape)
-                tensors[index] = tensor
-        return Weights(*tensors)
-
-    def _take_aspect(
-        self, operands: Operands, aspect: Tensor | None, batch: tuple[int, ...]
-    ) -> Tensor | None:
-        """The aspect with H elements. `batch` is (B,), or () for unbatched input."""
-        if aspect is None:
-            return None
-        if aspect is REQUIRED:
-            raise TypeError("the argument 'aspect' is missing; aspect=None runs a plain LSTM")
-        meaning = "(batch, aspect_size)" if batch else "(aspect_size,)"
-        try:
-            aspect = operands.take("aspect", aspect, (*batch, self.aspect_size), meaning)
-        except ValueError as error:
-            if aspect.dim() != len(batch) + 1 or aspect.shape[-1] == self.aspect_size:
-                raise
-            advice = f"build the layer with aspect_size={aspect.shape[-1]}"
-            raise ValueError(f"{error}; for an aspect of that size, {advice}") from None
-        if (projection := self._current("weight_ap")) is None:
-            return aspect
-        shape = (self.hidden_size, self.aspect_size)
-        return linear(aspect, operands.take("weight_ap", projection, shape))

@@ -8,6 +8,7 @@ from ._function import run_fused
 from ._operators import needs_operator
 from ._padding import Padded
 from ._tracing import run_visibly
+from .backends import reference
 from .backends.gpu import FailedCheckError
 
 
@@ -37,6 +38,8 @@ def _run_on(backend: str, requested: str, call: Call) -> Outputs:
     inputs = call.inputs()
     is_watched = needs_operator(inputs + call.constants())
     if is_watched or backend == "reference" or _internals.is_transformed():
+        if call.is_one_step:  # which has no loop to hide, so they get its arithmetic
+            return reference.cell(call)
         padded = Padded(call)
         return padded.restore(run_visibly(backend, padded.call))
     if backends.KERNELS[backend].needs_padding:

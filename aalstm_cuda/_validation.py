@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _internals
 from ._call import DTYPES
 from .backends import NAMES
 
@@ -65,6 +66,11 @@ class Operands:
     """
 
     def __init__(self, weight: Tensor) -> None:
+        if type(weight) is not torch.nn.Parameter and _internals.is_expanded_weight(weight):
+            raise RuntimeError(
+                "call_for_per_sample_grads knows only torch's own layers, and so an LSTM with none "
+                "of this package's options; for the others, use torch.func.vmap of torch.func.grad"
+            )
         self.device, self.dtype = device, dtype = weight.device, weight.dtype
         if dtype not in DTYPES:
             raise TypeError(f"the weights have dtype {dtype}, expected one of {DTYPES}")
@@ -73,6 +79,11 @@ class Operands:
         if self._autocast:
             self.dtype = torch.get_autocast_dtype(device.type)
         self.full_dtype = torch.float32 if self._autocast else dtype
+
+    def take_c(self, c: object, shape: tuple[int, ...], meaning: str = "") -> Tensor:
+        """Under autocast it is float32, in which a state that is handed on keeps a long memory."""
+        c = self.take("hx[1]", c, shape, meaning)
+        return c if c.dtype is self.full_dtype else c.to(self.full_dtype)
 
     def take(self, name: str, tensor: object, shape: tuple[int, ...], meaning: str = "") -> Tensor:
         if not isinstance(tensor, Tensor):

@@ -1,16 +1,52 @@
 """AALSTMCell: one step, for loops of the caller's own."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from . import _internals, _route
-from ._call import Call, Weights
-from ._operators import needs_operator
-from ._parameters import REQUIRED, AspectModule, direction_shapes
+from ._call import Call, map_present
+from ._parameters import REQUIRED, AspectModule, RecurrentModule, direction_shapes
+from ._route import run
 from ._validation import Operands, check_backend, check_rank, check_size, check_state_pair
-from .backends import reference
+
+
+def run_step(
+    cell: RecurrentModule,
+    operands: Operands,
+    input: Tensor,
+    hx: tuple[Tensor, Tensor] | None,
+    aspect: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """The call of AALSTMCell and of LSTMCell."""
+    check_rank("input", input, (1, 2))
+    check_backend(cell.backend)
+    batch = (input.shape[0],) if input.dim() == 2 else ()
+    x = operands.take("input", input, (*batch, cell.input_size), "(..., input_size)")
+    h, c, shape = None, None, (*batch, cell.hidden_size)
+    if hx is not None:
+        check_state_pair(hx)
+        h, c = operands.take("hx[0]", hx[0], shape), operands.take_c(hx[1], shape)
+    weights = cell._take_weights(operands, "", aspect is not None)
+    aspect = cell._take_aspect(operands, aspect, batch)
+    if not batch:
+        x, aspect, h, c = map_present(lambda tensor: tensor[None], (x, aspect, h, c))
+    call = Call(
+        x,
+        aspect,
+        h,
+        c,
+        (weights,),
+        (),
+        operands.dtype,
+        operands.full_dtype,
+        None,
+        False,
+        None,
+        True,
+    )
+    _, h, c = run(cell.backend, call)
+    return (
+        (h, c) if batch else (h[0].clone(), c[0].clone())
+    )  # a view could not be detached in place
 
 
 class AALSTMCell(AspectModule):
@@ -50,30 +86,7 @@ class AALSTMCell(AspectModule):
         aspect: Tensor | None = REQUIRED,
     ) -> tuple[Tensor, Tensor]:
         """Takes (B, input_size), or one unbatched row, and returns the next (h, c)."""
-        check_rank("input", input, (1, 2))
-        check_backend(self.backend)
-        operands, batch = Operands(self._current("weight_ih")), tuple(input.shape[:-1])
-        x = operands.take("input", input, (*batch, self.input_size), "(..., input_size)")
-        shape = (*batch, self.hidden_size)
-        if hx is None:
-            h, c = None, x.new_zeros(shape, dtype=operands.full_dtype)
-        else:
-            check_state_pair(hx)
-            h, c = operands.take("hx[0]", hx[0], shape), operands.take("hx[1]", hx[1], shape)
-        weights = self._take_weights(operands, "", aspect is not None)
-        aspect = self._take_aspect(operands, aspect, batch)
-        # One step has no loop to hide, so compilers, tracers and transforms get its arithmetic.
-        tensors = [x, aspect, h, c, *weights]
-        if self.backend == "reference" or needs_operator(tensors) or _internals.is_transformed():
-            return _plain_step(tensors, operands.dtype)
-
-        rows = None if batch else (None, None)  # the index that makes (1, B, size)
-        if aspect is not None and not batch:
-            aspect = aspect[None]
-        h = None if h is None else h[rows]
-        call = Call(x[rows], aspect, h, c[rows], (weights,), (), operands.dtype, c.dtype)
-        _, h, c = _route.run(self.backend, call)
-        return h.view(*shape), c.view(*shape)
+        return run_step(self, Operands(self._current("weight_ih")), input, hx, aspect)
 
     def extra_repr(self) -> str:
         text = f"{self.input_size}, {self.hidden_size}"
@@ -84,12 +97,3 @@ class AALSTMCell(AspectModule):
         if self.backend != "auto":
             text += f", backend={self.backend!r}"
         return text
-
-
-def _plain_step(tensors: list[Any], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    x: Any
-    x, aspect, h, c, *weights = tensors
-    x, aspect, h, *weights = [t if t is None else t.to(dtype) for t in (x, aspect, h, *weights)]
-    w, h = Weights(*weights), torch.zeros_like(c, dtype=dtype) if h is None else h
-    h, c = reference.step(*reference.known_terms(x, aspect, w), h, c, aspect, w)
-    return h.to(dtype), c

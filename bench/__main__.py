@@ -10,6 +10,8 @@ from . import machine, report
 from .cases import SUITES
 from .measure import Record, measure
 
+_GRIDS = ("gpu-batches", "plain", "plain-cell")  # of batch and hidden sizes
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -42,8 +44,11 @@ def main() -> None:
             table = [report.HEADER, *map(report.table_rows, records)]
             stem.with_suffix(".md").write_text("\n".join(table) + "\n")
     try:
-        plot = report.plot_grid if arguments.suite == "gpu-batches" else report.plot
-        plot(records, stem.with_suffix(".png"))
+        if arguments.suite in _GRIDS:
+            print(report.summary(records))
+            report.plot_grid(records, stem.with_suffix(".png"), arguments.device.type == "cpu")
+        else:
+            report.plot(records, stem.with_suffix(".png"))
     except ImportError:
         print("No plot: matplotlib is not installed.")
     if any(record["case"]["contenders"][0] in record["failures"] for record in records):

@@ -89,7 +89,7 @@ class Case:
 _PAIR = ("aalstm", "lstm")
 _TRIO = (*_PAIR, "lstm-concat")  # the last is how an nn.LSTM would be told the aspect
 _GPU_TRIO = ("cuda", *_TRIO[1:])
-_STEPS = ("cell", "lstm-cell", "aalstm", "plain-cell")
+_STEPS = ("cell", "lstm-cell", "aalstm", "reference-cell")
 _PYTORCH = ("loop", "compiled")
 _PAPER = Case("paper", (*_GPU_TRIO, "lstm-packed", "persistent"), memory=True)
 
@@ -165,7 +165,30 @@ def _long_tails() -> list[Case]:
     ]
 
 
+def _plain(contenders: tuple[str, ...], steps: int) -> list[Case]:
+    """The drop-in classes against torch's, with a small input and with one as large as H."""
+    options: Any = {"has_aspect": False, "state": steps == 1, "precision": "default"}
+    return [
+        Case(
+            f"H={hidden} B={batch}, {kind}, {name}",
+            contenders,
+            steps,
+            batch,
+            hidden,
+            inputs=inputs,
+            backward=trains,
+            **options,
+        )
+        for name, trains in (("inference", False), ("training", True))
+        for kind, inputs in (("8 inputs", 8), ("H inputs", 0))
+        for hidden in (32, 128, 300, 1024)
+        for batch in (1, 16, 256)
+    ]
+
+
 SUITES = {
+    "plain": _plain(("drop-in", "lstm"), 40),
+    "plain-cell": _plain(("drop-in-cell", "lstm-cell"), 1),
     "packed": _long_tails(),
     "gpu": [
         *_on_gpu(_PAPER, "default", "fp16"),

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from aalstm_cuda import AALSTM, AALSTMCell, backends
+from aalstm_cuda import AALSTM, LSTM, AALSTMCell, LSTMCell, backends
 from aalstm_cuda.backends import KERNELS, selfcheck
 from aalstm_cuda.backends.cuda import CudaKernel
 
@@ -37,7 +37,9 @@ LABELS = {
     "plain": "AALSTM, no regulariser",
     "onnx": "AALSTM, in onnxruntime",
     "cell": "AALSTMCell",
-    "plain-cell": "AALSTMCell, reference",
+    "reference-cell": "AALSTMCell, reference",
+    "drop-in": "aalstm_cuda.LSTM",
+    "drop-in-cell": "aalstm_cuda.LSTMCell",
     "lstm": "nn.LSTM",
     "lstm-cell": "nn.LSTMCell",
     "lstm-onnx": "nn.LSTM, in onnxruntime",
@@ -90,10 +92,7 @@ class Contender:
 
     def check(self, run: Callable[[], Results]) -> float:
         """The error of `run`, which is this or its graph. Raises if rounding cannot explain it."""
-        exact = copy.deepcopy(self.module).double()
-        assert isinstance(exact, (AALSTM, AALSTMCell))
-        requested, exact.backend = exact.backend, "reference"
-        module, forward = (exact, _call(exact)) if not self.case.lengths else self._torchs_twin()
+        requested, (module, forward) = str(self.module.backend), self._in_float64()
         # The last batch's masks are drawn after all the others'.
         batches = self.batches if self.case.regularised else self.batches[-1:]
         oracle = Contender(self.case, module, forward, [each.in_float64() for each in batches])
@@ -109,13 +108,16 @@ class Contender:
         self.once_checked()
         return error
 
-    def _torchs_twin(self) -> tuple[nn.Module, Forward]:
-        """nn.LSTM in float64, for a batch that the reference would have to pad."""
-        lstm, forward = _build(
-            "lstm", replace(self.case, precision="fp64"), self.batches[0].x.device
-        )
-        lstm.load_state_dict(self.module.state_dict(), strict=False)
-        return lstm, forward
+    def _in_float64(self) -> tuple[nn.Module, Forward]:
+        """The reference; or torch's own for its drop-ins, and for a batch too ragged to pad."""
+        if isinstance(self.module, (AALSTM, AALSTMCell)) and not self.case.lengths:
+            exact = copy.deepcopy(self.module).double()
+            exact.backend = "reference"
+            return exact, _call(exact)
+        name = "lstm-cell" if isinstance(self.module, nn.LSTMCell) else "lstm"
+        twin, forward = _build(name, replace(self.case, precision="fp64"), self.batches[0].x.device)
+        twin.load_state_dict(self.module.state_dict(), strict=False)
+        return twin, forward
 
 
 def _call(layer: AALSTM | AALSTMCell) -> Forward:
@@ -133,9 +135,10 @@ def _call(layer: AALSTM | AALSTMCell) -> Forward:
 def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forward]:
     options: Any = {"bidirectional": case.bidirectional, "batch_first": case.form == "batch_first"}
     options |= {"proj_size": case.projection, "num_layers": case.layers}
-    if name == "lstm-cell":
-        theirs = nn.LSTMCell(case.hidden, case.hidden).to(device, DTYPES[case.precision])
-        return theirs, lambda batch: theirs(batch.x, batch.hx)[0]
+    if name in ("lstm-cell", "drop-in-cell"):
+        kind = nn.LSTMCell if name == "lstm-cell" else LSTMCell
+        cell = kind(case.input_size, case.hidden).to(device, DTYPES[case.precision])
+        return cell, lambda batch: cell(batch.x, batch.hx)[0]
     if name.endswith("cell"):
         ours = AALSTMCell(
             case.hidden, case.hidden, backend="auto" if name == "cell" else "reference"
@@ -150,8 +153,8 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
             return wider(torch.cat([b.x, at_each_step], 2), b.hx)[0]
 
         return wider, concatenated
-    if name in ("lstm", "lstm-packed"):
-        lstm = nn.LSTM(case.input_size, case.hidden, **options)
+    if name in ("lstm", "lstm-packed", "drop-in"):
+        lstm = (LSTM if name == "drop-in" else nn.LSTM)(case.input_size, case.hidden, **options)
         lstm.to(device, DTYPES[case.precision])
 
         def packed(batch: Batch) -> Tensor:
@@ -172,11 +175,11 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
         parameters = list(layer.parameters())
         return layer, lambda b: _Bare.apply(b.x, b.aspect, *parameters)
     if name in ("loop", "compiled"):
-        cell: Step = step
+        each_step: Step = step
         if name == "compiled":
             torch.compiler.reset()  # past a few shapes, a compiled function quietly runs eagerly
-            cell = torch.compile(step, dynamic=False)
-        return layer, lambda b: loop_forward(layer, b.x, b.aspect, b.given_lengths, cell)
+            each_step = torch.compile(step, dynamic=False)
+        return layer, lambda b: loop_forward(layer, b.x, b.aspect, b.given_lengths, each_step)
     return layer, _call(layer)
 
 
@@ -223,4 +226,4 @@ def make_run(name: str, case: Case, batches: Sequence[Batch], device: torch.devi
     module, forward = _build(name, case, device)
     if case.precision == "autocast":
         forward = torch.autocast(device.type, torch.float16, cache_enabled=False)(forward)
-    return Contender(case, module, forward, batches, LABELS[name].startswith("AALSTM"))
+    return Contender(case, module, forward, batches, LABELS[name].lower().startswith("aalstm"))

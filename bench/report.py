@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,6 +35,19 @@ def table_rows(record: Record) -> str:
     return "\n".join(rows)
 
 
+def summary(records: Sequence[Record]) -> str:
+    """Of our speed against the second contender, over all the cases."""
+    results = [record["results"].get(record["case"]["contenders"][1], {}) for record in records]
+    speeds = [result["our_speed"]["median"] for result in results if "our_speed" in result]
+    if not speeds:
+        return "No case was timed."
+    mean, slower = statistics.geometric_mean(speeds), sum(speed < 1 for speed in speeds)
+    return (
+        f"Geometric mean {mean:.2f}x, from {min(speeds):.2f}x to {max(speeds):.2f}x; "
+        f"{slower} of {len(speeds)} cases under 1x."
+    )
+
+
 def plot(records: Sequence[Record], path: Path) -> None:
     """A panel of bars for each record. Raises ImportError without matplotlib."""
     from matplotlib.figure import Figure
@@ -51,7 +65,9 @@ def plot(records: Sequence[Record], path: Path) -> None:
                 [ms["median"] - ms["q1"] for ms in times],
                 [ms["q3"] - ms["median"] for ms in times],
             ],
-            color=["#1f6fb2" if "AALSTM" in LABELS[name] else "#b5b5b5" for name in results],
+            color=[
+                "#1f6fb2" if "aalstm" in LABELS[name].lower() else "#b5b5b5" for name in results
+            ],
         )
         axes.bar_label(bars, fmt="%.4g", padding=3, fontsize=8)
         axes.invert_yaxis()
@@ -63,7 +79,7 @@ def plot(records: Sequence[Record], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def plot_grid(records: Sequence[Record], path: Path) -> None:
+def plot_grid(records: Sequence[Record], path: Path, on_cpu: bool) -> None:
     """Our speed by batch and hidden size, with a panel for each kind of case. Likewise raises."""
     from matplotlib.colors import LogNorm
     from matplotlib.figure import Figure
@@ -72,13 +88,17 @@ def plot_grid(records: Sequence[Record], path: Path) -> None:
     for record in records:
         case = record["case"]
         speed = record["results"].get(case["contenders"][1], {}).get("our_speed", {})
-        cells = panels.setdefault(case["name"].partition(", ")[2], {})
+        title = case["name"].partition(", ")[2]
+        cells = panels.setdefault(
+            f"{title}, {record['threads']} thread(s)" if on_cpu else title, {}
+        )
         cells[case["hidden"], case["batch"]] = speed.get("median", math.nan)
     sizes, batches = (sorted({r["case"][name] for r in records}) for name in ("hidden", "batch"))
     columns = min(len(panels), 4)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(3.2 * columns, 3 * rows + 0.4), layout="constrained")
-    figure.suptitle("Our speed against cuDNN, forward + backward: above 1, we are the faster")
+    theirs = LABELS[records[0]["case"]["contenders"][1]]
+    figure.suptitle(f"Our speed against {theirs}: above 1, we are the faster")
     for index, (title, cells) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, columns, index + 1)
         grid = [[cells.get((size, batch), math.nan) for batch in batches] for size in sizes]

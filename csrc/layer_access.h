@@ -12,7 +12,7 @@ namespace aalstm {
 namespace fields {
 inline const Name x("x"), aspect("aspect"), h0("h0"), c0("c0"), weights("weights"),
     weight_hr("weight_hr"), dtype("dtype"), c_dtype("c_dtype"), lengths("lengths"),
-    batch_first("batch_first"), extras("extras");
+    batch_first("batch_first"), extras("extras"), is_one_step("is_one_step");
 }
 
 // How a kernel needs a tensor of tokens: Tensor::strided or Tensor::in_rows.
@@ -106,10 +106,14 @@ class LayerAccess {
         lengths(call.attr(fields::lengths)),
         dtype(call.attr(fields::dtype)),
         c_dtype(call.attr(fields::c_dtype)),
-        batch_first_(!lengths.is_packed() && call.attr(fields::batch_first).cast<bool>()) {
-    const Index* const sizes = inputs.x().expect_rank("x", lengths.is_packed() ? 2 : 3);
-    const Index steps = lengths.is_packed() ? lengths.packed_steps() : sizes[batch_first_];
-    sentences = lengths.is_packed() ? lengths.batch_sizes[0] : sizes[!batch_first_];
+        is_one_step_(!lengths.is_packed() && call.attr(fields::is_one_step).cast<bool>()),
+        batch_first_(!has_rank_2() && call.attr(fields::batch_first).cast<bool>()) {
+    const Index* const sizes = inputs.x().expect_rank("x", has_rank_2() ? 2 : 3);
+    const Index steps = lengths.is_packed() ? lengths.packed_steps()
+                        : is_one_step_      ? 1
+                                            : sizes[batch_first_];
+    sentences =
+        lengths.is_packed() ? lengths.batch_sizes[0] : sizes[!batch_first_ && !is_one_step_];
     input_size = sizes[inputs.x().view.rank - 1];
     Index hidden = h_size = inputs.tensors[FlatInputs::kWeightHh].expect_rank("weight_hh", 2)[1];
     if (h_size < 1 || input_size < 1) {
@@ -131,11 +135,12 @@ class LayerAccess {
 
   // On the device of `like`. In memory y is steps first or packed, as nn.LSTM's is.
   FlatOutputs empty_outputs(const Tensor& like) const {
-    const Tensor h_n = like.new_empty({shape.directions, shape.batch, h_size}, dtype);
+    const Index directions = is_one_step_ && shape.directions == 1 ? -1 : shape.directions;
+    const Tensor h_n = like.new_empty({directions, shape.batch, h_size}, dtype);
     const bool is_like_h = h_size == shape.hidden && c_dtype.is(dtype);
     return {empty_y(h_n), h_n,
             is_like_h ? h_n.empty_like()
-                      : h_n.new_empty({shape.directions, shape.batch, shape.hidden}, c_dtype)};
+                      : h_n.new_empty({directions, shape.batch, shape.hidden}, c_dtype)};
   }
 
   // Of x or its gradient, and of y or its gradient. Each checks the tensor's shape.
@@ -233,6 +238,7 @@ class LayerAccess {
   Tensor empty_y(const Tensor& like) const {
     const Index steps = shape.steps, batch = shape.batch, columns = width();
     if (lengths.is_packed()) return like.new_empty({pair(), lengths.packed_rows, columns});
+    if (is_one_step_) return like.new_empty({pair(), batch, columns});
     if (!batch_first_) return like.new_empty({pair(), steps, batch, columns});
     const auto make = like.object.attr(methods::new_empty_strided);
     if (!has_cells) {
@@ -246,20 +252,21 @@ class LayerAccess {
   Strides strides_of(const Tensor& tensor, const char* name, Index pair, Index sequences,
                      Index columns) const {
     const bool swaps = batch_first_;
-    if (lengths.is_packed()) {
-      tensor.expect_shape(name, {pair, lengths.packed_rows, columns});
+    if (has_rank_2()) {
+      tensor.expect_shape(name, {pair, is_one_step_ ? sequences : lengths.packed_rows, columns});
     } else {
       tensor.expect_shape(
           name, {pair, swaps ? sequences : shape.steps, swaps ? shape.steps : sequences, columns});
     }
     const Index* const strides = tensor.view.strides + (pair > 0);
-    return lengths.is_packed() ? Strides{0, strides[0], strides[1], true}
-                               : Strides{strides[swaps], strides[!swaps], strides[2], false};
+    return has_rank_2() ? Strides{0, strides[0], strides[1], lengths.is_packed()}
+                        : Strides{strides[swaps], strides[!swaps], strides[2], false};
   }
 
+  bool has_rank_2() const { return lengths.is_packed() || is_one_step_; }  // x, that is
   Index h_count() const { return shape.directions * shape.batch * h_size; }
 
-  const bool batch_first_;
+  const bool is_one_step_, batch_first_;
   Tensor input_index_, h_scale_, seeds_;
   double zoneout_ = 0;
 };

@@ -180,7 +180,7 @@ class Check:
         self.bench("gpu-shapes", "--device", "cuda")
 
     def batches(self):
-        """B from 16 to 1,024 by H from 64 to 512, dense and ragged, against cuDNN, in float16."""
+        """B from 16 to 1,024 by H from 32 to 1,024, dense and ragged, against cuDNN, in float16."""
         self._batches("fp16")
 
     def batches32(self):
@@ -192,6 +192,11 @@ class Check:
             return self.run("in miniature", [*PYTEST, "tests/test_bench.py", "-k", "grid"])
         options = ["--device", "cuda", "--only", precision, "--out", self.out / precision]
         return self.bench("gpu-batches", *options, "--seconds", 0)
+
+    def plain(self):
+        """LSTM and LSTMCell, with no aspect, against torch's own."""
+        for suite in ("plain", "plain-cell"):
+            self.bench(suite, "--device", "cuda", "--seconds", 0)
 
     def train(self):
         """With torch alone: training to a checked score, and an epoch's time beside nn.LSTM's."""
@@ -232,6 +237,7 @@ STAGES = [
     "batches",
     "batches32",
     "shapes",
+    "plain",
     "train",
     "triton",
     "command",
@@ -240,7 +246,7 @@ GROUPS = {
     "": STAGES,
     "tests": ["tests", "triton"],
     "sanitizer": ["sanitizer"],
-    "benchmark": ["paper", "batches", "batches32", "shapes"],
+    "benchmark": ["paper", "batches", "batches32", "shapes", "plain"],
 }
 
 

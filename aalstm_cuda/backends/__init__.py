@@ -3,6 +3,7 @@
 import torch
 
 from .. import _internals
+from .._call import DTYPES
 from .contract import Kernel
 from .cpu import CpuKernel
 from .cuda import CudaKernel
@@ -57,6 +58,15 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
     if passed_over:
         warn_once(f"AALSTM uses the slower {chosen!r} backend: {'; '.join(passed_over)}")
     return chosen
+
+
+def has_native_kernel(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether the CPU kernel or the CUDA kernels can run there. Warns if one is missing."""
+    if (kernel := KERNELS.get(device.type)) is None or dtype not in DTYPES:
+        return False
+    if reason := kernel.why_unusable(device, dtype, False):
+        warn_once(f"aalstm_cuda's LSTM runs torch's own code: {device.type!r} cannot run: {reason}")
+    return not reason
 
 
 def lacks_projections(backend: str) -> bool:

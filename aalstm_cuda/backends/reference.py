@@ -48,6 +48,17 @@ def step(
     return o * tanh(c), c  # (9)
 
 
+def cell(call: Call) -> Outputs:
+    """A call that `is_one_step`."""
+    rounded = call._replace(c0=None).map_inputs(lambda tensor: tensor.to(call.dtype))
+    x, aspect, h, _, (w,), *_ = rounded
+    shape = x.shape[0], w.weight_hh.shape[1]
+    h = x.new_zeros(shape) if h is None else h
+    c = x.new_zeros(shape, dtype=call.c_dtype) if call.c0 is None else call.c0
+    h, c = step(*known_terms(x, aspect, w), h, c, aspect, w)
+    return (h := h.to(call.dtype)), h, c
+
+
 State = tuple[Tensor, Tensor]
 Tokens = tuple[Tensor, ...]  # of one step, or stacked: x's terms, liveness, and zoneout's masks
 Stepped = tuple[State, Tensor]  # the new state, and the output

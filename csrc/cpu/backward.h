@@ -7,6 +7,7 @@
 #pragma once
 
 #include "pass.h"
+#include "row_sums.h"
 #include "weight_gradients.h"
 
 namespace aalstm::cpu::AALSTM_ISA {
@@ -17,7 +18,7 @@ class Backward : PassBase<E, Gates> {
   using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
       Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::y_strides;
+      Base::schedule, Base::shape, Base::splits_batch, Base::y_strides;
 
  public:
   Backward(const BackwardCall<E>& call, Arena& arena)
@@ -30,7 +31,8 @@ class Backward : PassBase<E, Gates> {
         dx_strides_(call.dx_strides),
         grad_weight_hr_(call.grad_weight_hr),
         most_rows_(std::max({batch, schedule.largest_chunk(), inputs.largest_chunk()})),
-        recurrent_weights_(arena.right_factor<E>(hidden, Gates * h_blocks)),
+        packs_(std::max(batch, schedule.total_rows()) > RowSums<E>::kMostRows),
+        recurrent_weights_(arena.right_factor<E>(hidden, packs_ ? Gates * h_blocks : 0)),
         projection_(arena.right_factor<E>(h_size, projects() ? blocks : 0)),
         dz_{arena.take<E>(Gates * panel_count<E>(hidden), most_rows_), hidden},
         input_dz_(
@@ -90,7 +92,7 @@ class Backward : PassBase<E, Gates> {
   // Each thread packs the blocks that it will read.
   void pack_weights(const Team& team, Index direction) const {
     const Range mine = team.share(h_blocks), units = team.share(blocks);
-    for (Index gate = 0; gate < Gates && mine.size() > 0; ++gate) {
+    for (Index gate = 0; gate < Gates && packs_ && mine.size() > 0; ++gate) {
       pack(recurrent_weights_.from(gate * h_blocks + mine.begin, 0),
            this->recurrent_matrix(in.weights[direction], gate)
                .part({0, hidden}, columns_of<E>(mine, h_size)));
@@ -136,13 +138,14 @@ class Backward : PassBase<E, Gates> {
       };
       // A sequence that ends at this step keeps the gradient of h_n in dh_.
       const Index continuing = step + 1 < chunk.end ? schedule.live(step + 1) : 0;
-      team.for_rectangles(h_blocks, 1, live, [&](Range mine, Range ranks) {
-        propagate(step + 1, dz_.from(0, first_row + live), mine,
+      share_out(team, live, [&](Range mine, Range ranks) {
+        propagate(direction, step + 1, dz_.from(0, first_row + live), mine,
                   {ranks.begin, std::min(ranks.end, continuing)});
         if (grad_out_.y) add_step(dh_, grad_out_.y, h_size, direction, step, mine, ranks);
         projects() ? split_dh(step, first_row, mine, ranks) : run_blocks(mine, ranks);
       });
-      team.barrier();
+      // A thread with whole sequences waits only if they change hands, or the chunk is finished.
+      if (!splits_batch || step == chunk.begin || schedule.live(step - 1) != live) team.barrier();
       if (!projects()) continue;
       team.for_rectangles(blocks, 1, live, [&](Range mine, Range ranks) {
         multiply_packed(Product<E>{dm_.from(mine.begin, ranks.begin),
@@ -154,10 +157,17 @@ class Backward : PassBase<E, Gates> {
       team.barrier();
     }
     if (chunk.begin > 0 || grad_.h0) {
-      team.for_rectangles(h_blocks, 1, schedule.live(chunk.begin), [&](Range mine, Range ranks) {
-        propagate(chunk.begin, dz_, mine, ranks);
+      share_out(team, schedule.live(chunk.begin), [&](Range mine, Range ranks) {
+        propagate(direction, chunk.begin, dz_, mine, ranks);
       });
     }
+  }
+
+  // Calls `work(blocks of h, ranks)` on this thread's part of a step.
+  template <class Work>
+  void share_out(const Team& team, Index live, Work work) const {
+    if (!splits_batch) return team.for_rectangles(h_blocks, 1, live, work);
+    if (const Range mine = team.share(live); mine.size() > 0) work(Range{0, h_blocks}, mine);
   }
 
   // Into what zoneout takes past the step, and the gradient of the projection's result.
@@ -177,10 +187,16 @@ class Backward : PassBase<E, Gates> {
 
   // From one step's dz to the gradient of the h that it read. The order of the gates' sum
   // depends on the step alone, and so not on the threads or the rest of the batch.
-  void propagate(Index step, GateGradients<E> dz, Range mine, Range ranks) const {
+  void propagate(Index direction, Index step, GateGradients<E> dz, Range mine, Range ranks) const {
     const Index sweep = sweep_of(step);
     for (Index turn = 0; turn < Gates && ranks.size() > 0; ++turn) {
       const Index gate = index_in_sweep(sweep, turn, Gates);
+      if (!packs_) {
+        RowSums<E>::multiply(dh_.from(0, ranks.begin), dz.of(gate).from(0, ranks.begin),
+                             this->recurrent_matrix(in.weights[direction], gate), ranks.size(),
+                             mine, turn > 0);
+        continue;
+      }
       multiply_packed(
           Product<E>{dh_.from(mine.begin, ranks.begin), dz.of(gate).from(0, ranks.begin),
                      recurrent_weights_.from(gate * h_blocks + mine.begin, 0), hidden, turn > 0},
@@ -373,9 +389,10 @@ class Backward : PassBase<E, Gates> {
     team.for_rectangles(
         block_count<E>(columns), kSharedBlocks, row_count, [&](Range mine, Range rows) {
           for (Index gate = 0; gate < gates; ++gate) {
-            multiply_unpacked<Right::kPlain>(
-                result.from(0, rows.begin), dz.of(gate).from(0, rows.begin),
-                this->gate_matrix(weights, gate, columns), rows.size(), mine, add || gate > 0);
+            const auto multiply =
+                packs_ ? multiply_unpacked<Right::kPlain, E> : RowSums<E>::multiply;
+            multiply(result.from(0, rows.begin), dz.of(gate).from(0, rows.begin),
+                     this->gate_matrix(weights, gate, columns), rows.size(), mine, add || gate > 0);
           }
         });
   }
@@ -387,6 +404,7 @@ class Backward : PassBase<E, Gates> {
   const Strides dy_strides_, dx_strides_;
   const Projections<T> grad_weight_hr_;
   const Index most_rows_;
+  const bool packs_;  // or else the gates' weights are read where they lie
 
   const Panels<E> recurrent_weights_;  // each gate's matrix, one after another
   const Panels<E> projection_;

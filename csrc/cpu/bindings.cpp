@@ -7,6 +7,7 @@
 
 #include "../layer_access.h"
 #include "dispatch.h"
+#include "huge_pages.h"
 #include "schedule.h"
 #include "workspace.h"
 
@@ -20,6 +21,11 @@ template <class E>
 constexpr dlpack::DataType kDtype = sizeof(E) == 2   ? kBfloat16
                                     : sizeof(E) == 4 ? kFloat32
                                                      : kFloat64;
+
+void will_write(const Tensor& result) {
+  if (result.exists())
+    prefer_huge_pages(result.view.data, result.count() * result.view.dtype.bits / 8);
+}
 
 // The tensors of one call, all of which must agree with x and the first direction's weight_hh.
 template <class E>
@@ -36,6 +42,7 @@ class Arguments {
   py::object forward(const Kernels& kernels, bool reserves) const {
     const FlatOutputs outputs = layer_.empty_outputs(inputs_.x());
     const Tensor reserve = reserves ? empty_reserve() : Tensor();
+    will_write(outputs.y), will_write(reserve);
     run(std::get<Kernel<E>>(kernels).forward,
         {call(outputs.y), layer_.read_outputs(TensorAccess<E>(kDtype<E>, kCpu), sums_, outputs),
          reserves ? read_reserve(reserve) : nullptr});
@@ -47,6 +54,7 @@ class Arguments {
                       const FlatOutputs& upstream, const py::sequence& wanted) const {
     const FlatInputs gradients = inputs_.empty_gradients(wanted, sum_dtype());
     const Tensor &dy = upstream.y, &dx = gradients.x();
+    for (const Tensor& gradient : gradients.tensors) will_write(gradient);
     run(std::get<Kernel<E>>(kernels).backward,
         {call(y), given_.strided(y, "y"), read_reserve(reserve),
          layer_.read_outputs(given_, given_c_, upstream),

@@ -17,16 +17,17 @@ class Forward : PassBase<E, Gates> {
   using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
       Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::y_strides, Base::y_width;
+      Base::schedule, Base::shape, Base::splits_batch, Base::y_strides, Base::y_width;
 
  public:
   Forward(const ForwardCall<E>& call, Arena& arena)
       : Base(call, call.out.cells != nullptr),
         out_(call.out),
         reserve_(call.reserve),
-        packs_(schedule.total_rows() > kFewTokens ||
-               std::min(h_size, input_size) < Dots<E>::kLeastDepth),
+        packs_(must_pack(h_size)),
         recurrent_weights_(arena.right_factor<E>(h_size, packs_ ? blocks * Gates : 0)),
+        input_weights_(
+            arena.right_factor<E>(input_size, splits_sequences() ? blocks * kLstmGates : 0)),
         projection_(arena.right_factor<E>(hidden, packs_ && projects() ? h_blocks : 0)),
         bias_(arena.take<T>(blocks, Gates)),
         x_(arena.matrix<E>(inputs.largest_chunk(), input_size)),
@@ -55,7 +56,11 @@ class Forward : PassBase<E, Gates> {
         times_weights(team, from_aspect_, aspect_, in.weights[direction].weight_aa, kAspectGates,
                       batch, hidden);
       }
-      for (const Range& chunk : inputs.chunks()) run_chunk(team, direction, chunk);
+      if (splits_sequences()) {
+        run_own_sequences(team, direction);
+      } else {
+        for (const Range& chunk : inputs.chunks()) run_chunk(team, direction, chunk);
+      }
       team.barrier();
       team.for_each(batch, [&](Index rank) { write_final_state(direction, rank); });
       team.barrier();
@@ -65,6 +70,12 @@ class Forward : PassBase<E, Gates> {
  private:
   static constexpr Index kGroupBlocks = 4, kGroupRows = 48;
   static constexpr Index kFewTokens = 16;  // up to which packing the weights does not pay
+
+  bool splits_sequences() const { return splits_batch && schedule.total_rows() > kFewTokens; }
+
+  bool must_pack(Index depth) const {
+    return schedule.total_rows() > kFewTokens || depth < Dots<E>::kLeastDepth;
+  }
 
   void read_initial_state(Index direction, Index rank) const {
     const Index row = this->state_row(direction, rank);
@@ -91,13 +102,14 @@ class Forward : PassBase<E, Gates> {
   // result = left * weights^T, for (gates * H, depth) weights.
   void times_weights(const Team& team, Panels<T> result, Panels<E> left, const E* weights,
                      Index gates, Index row_count, Index depth) const {
-    team.for_rectangles(blocks, packs_ ? kSharedBlocks : 1, row_count, [&](Range mine, Range rows) {
+    const bool packs = must_pack(depth);
+    team.for_rectangles(blocks, packs ? kSharedBlocks : 1, row_count, [&](Range mine, Range rows) {
       for (Index gate = 0; gate < gates; ++gate) {
         const Panels<T> sums{result.line(gate, rows.begin), gates * result.stride};
         const Matrix<const E> matrix = this->gate_matrix(weights, gate, depth);
-        packs_ ? multiply_unpacked<Right::kTransposed>(sums, left.from(0, rows.begin), matrix,
-                                                       rows.size(), mine, /*add=*/false)
-               : Dots<E>::multiply(sums, left.from(0, rows.begin), matrix, rows.size(), mine);
+        packs ? multiply_unpacked<Right::kTransposed>(sums, left.from(0, rows.begin), matrix,
+                                                      rows.size(), mine, /*add=*/false)
+              : Dots<E>::multiply(sums, left.from(0, rows.begin), matrix, rows.size(), mine);
       }
     });
   }
@@ -110,6 +122,11 @@ class Forward : PassBase<E, Gates> {
       if (packs_) {
         pack_transposed(recurrent_weights_.from(block * Gates + gate, 0),
                         this->recurrent_matrix(weights, gate).part(units, {0, h_size}));
+      }
+      if (gate < kLstmGates && splits_sequences()) {
+        pack_transposed(
+            input_weights_.from(block * kLstmGates + gate, 0),
+            this->gate_matrix(weights.weight_ih, gate, input_size).part(units, {0, input_size}));
       }
       const auto part = [&](const E* bias, Index index) {
         return read_block(offset_or_null(bias, index * hidden), block, hidden);
@@ -150,6 +167,30 @@ class Forward : PassBase<E, Gates> {
       team.barrier();
       team.for_rectangles(h_blocks, 1, schedule.live(step),
                           [&](Range mine, Range ranks) { project(direction, step, mine, ranks); });
+    }
+  }
+
+  // Every step of this thread's share of the live sequences. x_ and from_x_ have a row for each
+  // rank.
+  void run_own_sequences(const Team& team, Index direction) const {
+    team.for_each(blocks, [&](Index block) { pack_weights(direction, block); });
+    const EvenParts groups({0, blocks}, kGroupBlocks);
+    for (Index step = 0; step < schedule.length(0); ++step) {
+      // A sequence changes threads only when another has ended.
+      if (step == 0 || schedule.live(step) != schedule.live(step - 1)) team.barrier();
+      const Range mine = team.share(schedule.live(step));
+      if (mine.size() == 0) continue;
+      const EvenParts heights(mine, kGroupRows);
+      for (Index i = 0; i < heights.count(); ++i) {
+        const Range ranks = heights[i];
+        for (Index rank = ranks.begin; rank < ranks.end; ++rank)
+          read_row(x_, rank, this->x_at(direction, {step, rank}), input_size);
+        multiply_packed(Product<E>{from_x_.from(0, ranks.begin), x_.from(0, ranks.begin),
+                                   input_weights_, input_size, false},
+                        ranks.size(), blocks * kLstmGates, /*onward=*/0);
+        for (Index j = 0; j < groups.count(); ++j)
+          run_group(direction, step, from_x_, groups[j], ranks);
+      }
     }
   }
 
@@ -288,10 +329,11 @@ class Forward : PassBase<E, Gates> {
 
   const Outputs<E, T> out_;
   T* const reserve_;
-  const bool packs_;  // or else every product reads its weights where they lie
+  const bool packs_;  // the weights that multiply h and m, or else reads them where they lie
 
   // Here and in from_x_ and from_aspect_, panel (block * gates + gate) is one gate of one block.
   const Panels<E> recurrent_weights_;  // transposed
+  const Panels<E> input_weights_;      // transposed; only where threads take whole sequences
   const Panels<E> projection_;         // transposed
   const Panels<T> bias_;               // a panel per block, a row per gate
 

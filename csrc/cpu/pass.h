@@ -37,6 +37,7 @@ class PassBase {
         x_strides(call.x_strides),
         y_strides(call.y_strides),
         y_width(shape.directions * (has_cells ? hidden : h_size)),
+        splits_batch(should_split_batch(call)),
         weight_hr_(call.weight_hr) {}
 
   bool projects() const { return weight_hr_[0] != nullptr; }
@@ -100,8 +101,22 @@ class PassBase {
   const Index h_size, h_blocks;
   const Strides x_strides, y_strides;
   const Index y_width;  // beside the cells, a projected h has rows as long as theirs
+  // Each thread takes whole sequences, and not blocks of units.
+  const bool splits_batch;
 
  private:
+  // Where every core's cache can hold all the weights, that saves sending h to the others at each
+  // step. No sum changes its order, so this may depend on the number of threads.
+  static bool should_split_batch(const Call<E>& call) {
+    constexpr Index kMostWeightBytes = 640 << 10, kLeastRows = 8;
+    const Shape& shape = call.shape;
+    const Index weights = shape.hidden * (Gates * shape.hidden + kLstmGates * call.input_size);
+    return call.threads > 1 && shape.batch >= kLeastRows * call.threads && shape.steps > 1 &&
+           weights * Index{sizeof(E)} <= kMostWeightBytes &&
+           panel_count<E>(call.input_size) <= kCachedLines && !call.weight_hr[0] &&
+           !call.schedule->shares_inputs();
+  }
+
   const Projections<const E> weight_hr_;
 };
 

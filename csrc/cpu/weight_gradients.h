@@ -31,6 +31,16 @@ class WeightGradients {
     if (!gradient) return;
     const Index hidden = dz.hidden, blocks = block_count<E>(hidden);
     const Matrix<T> whole{gradient, gates * hidden, columns, columns};
+    if constexpr (kTerms<E> == 1) {
+      if (0 < rows && rows <= kFewRows) {
+        return team.for_each(gates * hidden, [&](Index index) {
+          const Index unit = index % hidden;
+          const T* const factors =
+              dz.of(index / hidden).block(unit / kBlock<E>, 0) + unit % kBlock<E>;
+          write_in_order(whole.row(index), factors, operand, columns, rows, add);
+        });
+      }
+    }
     const EvenParts bands({0, block_count<E>(columns)}, kCachedLines * kTerms<E>);
     for (Index i = 0; i < bands.count(); ++i) {
       team.for_each(gates * blocks, [&](Index index) {
@@ -61,6 +71,21 @@ class WeightGradients {
   }
 
  private:
+  // With so few terms, writing the gradient takes longer than summing it, and tiles would scatter
+  // their writes over many of its rows.
+  static constexpr Index kFewRows = 4;
+
+  // One row of the gradient. Its factors lie a line apart.
+  static void write_in_order(T* row, const T* factors, Panels<T> operand, Index columns, Index rows,
+                             bool add) {
+    for (Index block = 0; block < block_count<T>(columns); ++block) {
+      Line<T> sum = operand.at(block, 0) * factors[0];
+      AALSTM_NO_UNROLL
+      for (Index r = 1; r < rows; ++r) sum += operand.at(block, r) * factors[r * kLine<T>];
+      write_block(row, block, columns, sum, add);
+    }
+  }
+
   // One block of dz as a transposed left factor. In bfloat16 that takes pairing its rows.
   Panels<E> as_factor(const Team& team, Panels<E> block, Index rows) const {
     if constexpr (kTerms<E> == 1) return block;
