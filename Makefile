@@ -6,7 +6,7 @@ TORCH ?= torch==2.14.1
 # One architecture of each generation: sm_86 compiles much as sm_80 does, and sm_100 as sm_120.
 # Other cards run sm_80's code or the PTX.
 ARCHITECTURES = $(or $(TORCH_CUDA_ARCH_LIST),7.5;8.0;9.0+PTX;12.0)
-# The oldest and the newest that we support, as in tests/test_triton.py.
+# The oldest and the newest that we support, as in tests/backends/test_triton.py.
 TRITONS := build/triton-3.2 build/triton-3.9
 
 WITH ?= torch
@@ -37,7 +37,7 @@ test-torch: .venv/installed
 	$(BIN)/python -m venv --clear build/other-torch
 	build/other-torch/bin/python -m pip install "$(WITH)" $(TEST_TOOLS)
 	build/other-torch/bin/python -m pytest -n 2 --dist worksteal --ignore tests/absa \
-		--ignore tests/test_simulated_card.py
+		--ignore tests/cuda/test_simulated_card.py
 
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64: Debian's g++-aarch64-linux-gnu and qemu-user.
 test-aarch64: .venv/installed

@@ -6,6 +6,8 @@ from .layer import AALSTM
 from .lstm import LSTM, LSTMCell
 from .replacement import replace_lstms, restore_lstms
 
+__version__ = "0.2.0"
+
 __all__ = [
     "AALSTM",
     "LSTM",

@@ -121,7 +121,7 @@ class Stack(RecurrentModule):
             outputs = [PackedSequence(each, *input[1:]) for each in outputs]
         elif not batched:
             outputs = [each.squeeze(1) for each in outputs]
-            h_n, c_n = h_n.squeeze(1), c_n.squeeze(1)
+            h_n, c_n = h_n.squeeze(1).clone(), c_n.squeeze(1).clone()  # a view has no detach_()
         return outputs[0], (h_n, c_n), *outputs[1:]
 
     def _take_input(self, operands: Operands, name: str, x: Tensor) -> Tensor:

@@ -29,24 +29,10 @@ def run_step(
     aspect = cell._take_aspect(operands, aspect, batch)
     if not batch:
         x, aspect, h, c = map_present(lambda tensor: tensor[None], (x, aspect, h, c))
-    call = Call(
-        x,
-        aspect,
-        h,
-        c,
-        (weights,),
-        (),
-        operands.dtype,
-        operands.full_dtype,
-        None,
-        False,
-        None,
-        True,
-    )
-    _, h, c = run(cell.backend, call)
-    return (
-        (h, c) if batch else (h[0].clone(), c[0].clone())
-    )  # a view could not be detached in place
+    dtypes = operands.dtype, operands.full_dtype
+    _, h, c = run(cell.backend, Call(x, aspect, h, c, (weights,), (), *dtypes, is_one_step=True))
+    # Copies, since a view could not be detached in place.
+    return (h, c) if batch else (h[0].clone(), c[0].clone())
 
 
 class AALSTMCell(AspectModule):

@@ -20,6 +20,8 @@ class _DropIn(RecurrentModule):
     def _is_left_to_torch(self, weight: Tensor, x: object) -> bool:
         """Where torch's own code does better: it is the one that its tools know, and it has kernels
         for devices and dtypes for which this package has only slower code, or none."""
+        if type(x) not in _PLAIN_TYPES and isinstance(x, torch.fx.Proxy):
+            self._refuse("torch.fx.symbolic_trace")
         return self.backend == "auto" and (
             torch.compiler.is_compiling()
             or type(weight) not in _PLAIN_TYPES
@@ -30,8 +32,11 @@ class _DropIn(RecurrentModule):
         )
 
     def __prepare_scriptable__(self) -> NoReturn:
+        self._refuse("torch.jit.script")
+
+    def _refuse(self, tool: str) -> NoReturn:
         raise RuntimeError(
-            f"torch.jit.script cannot compile aalstm_cuda.{type(self).__name__}. Call "
+            f"{tool} cannot take aalstm_cuda.{type(self).__name__}. Call "
             "aalstm_cuda.restore_lstms(model) first, which makes it torch's own again"
         )
 

@@ -1,7 +1,6 @@
 import gc
 import importlib.util
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from aalstm_cuda import _internals, backends
 
-from . import interpreter, simulated_card, targets
+from . import simulated_card
+from .helpers import interpreter, targets
 from .simulated_card import tier
 
 if simulated_card.is_in_use:
@@ -31,10 +31,6 @@ settings.register_profile(
 )
 settings.register_profile("few", settings.get_profile("seeded"), max_examples=15)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
-
-# Triton's interpreter is slow, and its two launch shapes run one kernel. Both are held to the
-# reference's outputs and gradients; what these tests add to that is shown with the other shape.
-_SAME_IN_BOTH_SHAPES = re.compile("gradcheck|papers_shape|asked_for_alone|test_autograd.py")
 
 
 @pytest.fixture(autouse=True)
@@ -57,11 +53,23 @@ def pytest_unconfigure():
     gc.unfreeze()  # or Triton's bindings report leaks at exit
 
 
+def _target_and_dtype(item):
+    arguments = getattr(getattr(item, "callspec", None), "params", {})
+    target = next((each for each in arguments.values() if isinstance(each, targets.Target)), None)
+    mark = item.get_closest_marker("dtype")
+    return target, mark.args[0] if mark else arguments.get("dtype")
+
+
 def pytest_itemcollected(item):
-    arguments = getattr(getattr(item, "callspec", None), "params", {}).values()
-    if any(isinstance(each, targets.Target) and each.device == "cuda" for each in arguments):
-        item.add_marker("gpu")
-    if item.get_closest_marker("gpu") and tier.takes(item.nodeid):
+    target, dtype = _target_and_dtype(item)
+    if target:
+        facts = {
+            name: getattr(target, name) for name in ("name", "backend", "algorithm", "simulated")
+        }
+        item.add_marker(pytest.mark.target(**facts, bits=dtype and 8 * dtype.itemsize))
+        if target.device == "cuda":
+            item.add_marker("gpu")
+    if item.get_closest_marker("gpu") and tier.takes(item, target):
         item.add_marker("simulated")
 
 
@@ -74,15 +82,10 @@ def pytest_collection_modifyitems(config, items):
     """A target with one precision takes no test that is for another dtype. Nor are repeats run."""
 
     def is_mismatched(item):
-        arguments = getattr(getattr(item, "callspec", None), "params", {})
-        if "[interpreted-per_step" in item.nodeid and _SAME_IN_BOTH_SHAPES.search(item.nodeid):
+        target, dtype = _target_and_dtype(item)
+        if target is targets.INTERPRETED[1] and item.get_closest_marker("one_triton_launch"):
             return True
-        mark = item.get_closest_marker("dtype")
-        dtype = mark.args[0] if mark else arguments.get("dtype")
-        return dtype is not None and any(
-            isinstance(each, targets.Target) and each.precision and each.dtype != dtype
-            for each in arguments.values()
-        )
+        return bool(target and target.precision and dtype and target.dtype != dtype)
 
     config.hook.pytest_deselected(items=[item for item in items if is_mismatched(item)])
     items[:] = [item for item in items if not is_mismatched(item)]

@@ -102,6 +102,10 @@ class Check:
         command = [PYTHON, "-m", "bench", suite, "--seconds", 0.5, "--out", self.out, *options]
         return self.run(f"the {suite} benchmark", command)
 
+    def on_card(self, backend):
+        """The marks of that backend's tests."""
+        return f"target(backend='{backend}', simulated={self.rehearse})"
+
     def build(self):
         card = "9.0" if self.rehearse else "{}.{}".format(*torch.cuda.get_device_capability())
         digest = hashlib.sha256(f"{card} {sys.version}".encode())
@@ -141,8 +145,8 @@ class Check:
 
     def tests(self):
         """The CUDA backend's tests."""
-        chosen = ["-k", "emulated-"] if self.rehearse else ["-m", "gpu", "-k", "not triton"]
-        self.run("CUDA", [*PYTEST, *self.workers, *chosen])
+        chosen = f"{self.on_card('cuda')} or gpu and not target"
+        self.run("CUDA", [*PYTEST, *self.workers, "-m", chosen])
 
     def steps(self):
         """Microseconds a step for each algorithm and plan, and host time against device time."""
@@ -155,10 +159,8 @@ class Check:
         tool = shutil.which("compute-sanitizer") or shutil.which(
             "/usr/local/cuda/bin/compute-sanitizer"
         )
-        chosen = (
-            f"{'emulated-' if self.rehearse else 'gpu-cuda'} and (awkward and 17 or every_layout)"
-        )
-        small = [*PYTEST, "tests/test_backends.py", "-k", chosen]
+        chosen = f"smoke and {self.on_card('cuda')}"
+        small = [*PYTEST, "tests/backends/test_agreement.py", "-m", chosen]
         if self.rehearse:
             return self.run("its tests, without the tool", small)
         if not tool:
@@ -167,7 +169,7 @@ class Check:
         commands = {
             f"{name} {algorithm}": [
                 *(tool, "--tool", name, *options, *small[:-1]),
-                f"{chosen} and gpu-cuda-{algorithm}",
+                f"{chosen} and target(algorithm='{algorithm}')",
             ]
             for name in ("memcheck", "racecheck", "synccheck")
             for algorithm in ALGORITHMS
@@ -189,7 +191,7 @@ class Check:
 
     def _batches(self, precision):
         if self.rehearse:
-            return self.run("in miniature", [*PYTEST, "tests/test_bench.py", "-k", "grid"])
+            return self.run("in miniature", [*PYTEST, "tests/project/test_bench.py", "-m", "smoke"])
         options = ["--device", "cuda", "--only", precision, "--out", self.out / precision]
         return self.bench("gpu-batches", *options, "--seconds", 0)
 
@@ -222,10 +224,7 @@ class Check:
     def triton(self):
         """The Triton backend's benchmark and tests."""
         self.bench("triton", "--device", "cuda")
-        self.run(
-            "Triton",
-            [*PYTEST, *self.workers, "-k", "interpreted-" if self.rehearse else "gpu-triton"],
-        )
+        self.run("Triton", [*PYTEST, *self.workers, "-m", self.on_card("triton")])
 
 
 # The most telling first.

@@ -13,10 +13,10 @@ from aalstm_cuda._call import NO_EXTRAS
 from aalstm_cuda.backends import KERNELS, contract
 from aalstm_cuda.backends.cpu import CpuKernel
 
-from .. import native
-from ..problems import Problem, assert_same, dtype_id, on_target, problems
-from ..targets import Target
-from ..test_cpu_kernel import FEW_TOKENS, LONG, LONG_WITH_EXTRAS
+from ..cpu.test_kernel import FEW_TOKENS, LONG, LONG_WITH_EXTRAS
+from ..helpers import native
+from ..helpers.problems import Problem, assert_same, dtype_id, on_target, problems
+from ..helpers.targets import Target
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_id)
 

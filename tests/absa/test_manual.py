@@ -12,7 +12,7 @@ from aalstm_absa import load
 from aalstm_absa.data.files import read
 from aalstm_absa.data.reading import Notes, ReadOptions
 
-from .. import native
+from ..helpers import native
 from .reviews import FORMAT_1
 
 

@@ -11,7 +11,7 @@ from aalstm_absa import InputError, load
 from aalstm_absa.data.example import Example
 from aalstm_absa.data.reading import Notes
 
-from .. import native
+from ..helpers import native
 
 TEXT = "steak and tea great and then tea awful"
 

@@ -19,7 +19,7 @@ from aalstm_absa.training import loop
 from aalstm_absa.training.batches import shuffled_batches, split_by_sentence
 from aalstm_absa.training.loop import rate_share
 
-from .. import native
+from ..helpers import native
 from . import reviews
 from .conftest import same_weights
 

@@ -13,7 +13,7 @@ from filelock import FileLock
 from aalstm_cuda import backends
 from aalstm_cuda.backends import cuda
 
-from .. import native
+from ..helpers import native
 
 # Bytes of shared memory: the most that a block can opt in to. From NVIDIA's table of capabilities.
 Card = namedtuple("Card", "architecture multiprocessors shared_bytes")

@@ -264,7 +264,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   const bool cooperative = config->numAttrs == 1 &&
                            config->attrs->id == cudaLaunchAttributeCooperative &&
                            config->attrs->val.cooperative;
-  // Registers decide the true limit, and test_cuda_binary.py holds every plan to that.
+  // Registers decide the true limit, and cuda/test_machine_code.py holds every plan to that.
   const unsigned most_blocks = emulator::settings.usable_multiprocessors * (threads < 256 ? 4 : 1);
   if (cooperative && blocks > most_blocks) {
     if (emulator::settings.share != emulator::Share::kRefusing) {

@@ -1,8 +1,9 @@
 """Plants faults in a copy of the CUDA sources. One build holds many, and one acts at a time."""
 
+import re
 import shutil
 
-from .. import native
+from ..helpers import native
 from . import FOLDER, _load, import_module
 
 FLAGS = ["-std=c++17", "-fno-strict-aliasing", "-march=native", "-DAALSTM_EMULATED"]
@@ -10,14 +11,20 @@ FLAGS += [f"-I{native.ROOT / 'tests/emulator'}", "-include", "runtime.h"]
 
 
 def plant(folder, faults):
-    """`faults` has edits by name: (file, old text, new text). PLANTED is true if the fault acts."""
+    """`faults` has edits by name: (file, old text or a pattern, new text).
+
+    In the new text, PLANTED is true if the fault acts.
+    """
     sources = shutil.copytree(native.ROOT / "csrc", folder / "csrc") / "cuda"
+    for source in [*sources.rglob("*.h"), *sources.rglob("*.cuh")]:  # so that no edit needs one
+        source.write_text(re.sub(r"//.*", "", source.read_text()))
     for fault, edits in faults.items():
         for name, old, new in edits:
-            text = (sources / name).read_text()
-            assert old in text, f"{name} no longer has {old!r}"
             new = new.replace("PLANTED", f'emulator::is_planted("{fault}")')
-            (sources / name).write_text(text.replace(old, new))
+            pattern = old if isinstance(old, re.Pattern) else re.escape(old)
+            text, count = re.subn(pattern, new, (sources / name).read_text())
+            assert count, f"{name} no longer has {old!r}"
+            (sources / name).write_text(text)
     return sources
 
 

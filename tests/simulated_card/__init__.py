@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from .. import emulator, native
+from .. import emulator
+from ..helpers import native
 
 HERE = Path(__file__).parent
 FOLDER = emulator.FOLDER / "simulated_card"
