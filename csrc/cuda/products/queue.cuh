@@ -28,8 +28,15 @@ struct JobList<Job> : Job {
   explicit JobList(const Job& only) : Job(only) {}
 };
 
+// Three blocks leave a thread 80 registers. From sm_100 on, the aspect's gradients need more.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int kResidentJobBlocks = 2;
+#else
+constexpr int kResidentJobBlocks = 3;
+#endif
+
 template <class List>
-__global__ void __launch_bounds__(kJobThreads, 3)
+__global__ void __launch_bounds__(kJobThreads, kResidentJobBlocks)
     run_jobs(const __grid_constant__ Batch batch, const __grid_constant__ List jobs) {
   jobs.run(batch, blockIdx.x);
 }
