@@ -6,6 +6,7 @@ import torch
 
 from aalstm_absa import load
 from aalstm_absa.explain.explanation import explain
+from aalstm_absa.explain.page import page as explanation_page
 from aalstm_absa.explain.tracing import aspect_gates
 from aalstm_cuda import AALSTM
 
@@ -134,7 +135,26 @@ def test_the_page_leads_with_the_deciding_words_and_folds_the_gates_away(aalstm,
     shown, _, folded = (tmp_path / "page.html").read_text().partition("<details>")
     first = max(found["words"], key=lambda word: word["saliency"])
     text = " ".join(Page(shown.partition("</style>")[2]).text.split())
-    assert f"Deciding words: {first['word']} ({first['saliency']:.0%})" in text
+    assert f"the most influence: {first['word']} ({first['saliency']:.0%})" in text
     assert "does not say which way" in text
+    assert f"a probability of {found['probabilities'][found['label']]:.0%}" in text
     assert "gate" not in text
     assert "forget gate" in folded
+
+
+@pytest.mark.parametrize(
+    ("fields", "added", "expected"),
+    [
+        ({"start": 5, "end": 8}, [], {"underlined"}),
+        ({}, ["[SEP]"], {"Grey"}),
+        ({"opinions": [], "opinion_words": []}, [], set()),
+        ({"opinions": [[0, 4]], "opinion_words": ["Good"]}, [], {"italics"}),
+    ],
+)
+def test_the_footer_explains_only_what_is_on_the_page(fields, added, expected):
+    words = [("Good", 0, 4), ("tea", 5, 8), *((word, None, None) for word in added)]
+    found = {"aspect": "tea", "start": None, "label": "good", "probabilities": {"good": 0.9999}}
+    found["words"] = [{"word": w, "start": a, "end": b, "saliency": 0.3} for w, a, b in words]
+    text = Page(explanation_page("m", [found | fields]).partition("</style>")[2]).text
+    assert {word for word in ("underlined", "italics", "Grey") if word in text} == expected
+    assert ("a probability of over 99%" in text) == ("opinions" not in fields)

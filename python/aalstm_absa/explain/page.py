@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 
 from ..io.pages import render
-from .view import Explanation, measures, roles, verdict
+from .view import Explanation, measures, probability, roles, verdict
 
 _DECIDING = 3  # words
 
 
 def page(model: str, explanations: Sequence[Explanation]) -> str:
-    sections = list(map(_section, explanations))
     return render(
-        "explain/page.html", title="What the prediction rests on", model=model, sections=sections
+        "explain/page.html",
+        title="What the prediction rests on",
+        model=model,
+        sections=list(map(_section, explanations)),
+        roles={role for explanation in explanations for role in roles(explanation)},
     )
 
 
@@ -27,6 +30,7 @@ def _section(explanation: Explanation) -> dict[str, object]:
     return {
         "aspect": explanation["aspect"],
         "verdict": verdict(explanation),
+        "probability": probability(explanation),
         "words": words,
         "deciding": sorted(own, key=lambda word: -word["saliency"])[:_DECIDING],
         "saliency": saliency,

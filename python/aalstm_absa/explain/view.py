@@ -49,8 +49,15 @@ def roles(explanation: Explanation) -> list[Role]:
 def verdict(explanation: Explanation) -> str:
     if "opinion_words" in explanation:
         return ", ".join(explanation["opinion_words"]) or "no opinion"
-    label = explanation["label"]
-    return f"{label} ({explanation['probabilities'][label]:.0%})"
+    return str(explanation["label"])
+
+
+def probability(explanation: Explanation) -> str | None:
+    """Of the label. A tagger's answer has none. Rounding must not claim certainty."""
+    if "opinion_words" in explanation:
+        return None
+    share = explanation["probabilities"][explanation["label"]]
+    return "over 99%" if share > 0.99 else f"{share:.0%}"
 
 
 def show(explanation: Explanation) -> None:
@@ -70,9 +77,10 @@ def show(explanation: Explanation) -> None:
             *(f"{gate.values[row]:.3f}" for gate in gates),
         )
     console = terminal.console()
-    console.print(
-        terminal.harmless(f"{explanation['aspect']}: {verdict(explanation)}"), style="bold"
-    )
+    heading = f"{explanation['aspect']}: {verdict(explanation)}"
+    if share := probability(explanation):
+        heading += f" (probability {share})"
+    console.print(terminal.harmless(heading), style="bold")
     console.print(table)
 
 
