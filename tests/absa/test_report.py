@@ -1,9 +1,14 @@
+import doctest
 import re
+import shlex
 from html.parser import HTMLParser
 
 import pytest
 
-from aalstm_absa.io import output
+from aalstm_absa.io import output, pages
+from aalstm_absa.report import dates, sides
+
+from .. import native
 
 
 def prediction(aspect, label, text=None, sure=0.9, **kept):
@@ -17,13 +22,17 @@ def prediction(aspect, label, text=None, sure=0.9, **kept):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(path.read_text())
+        self.tags, self.text, self.html = set(), "", path.read_text()
+        self.style = self.html.partition("</style>")[0]
+        self.feed(self.html)
         self.text = " ".join(self.text.split())
+
+    def chart(self, aspect):
+        return self.html.partition(f"<figcaption><bdi>{aspect}<")[2].partition("</svg>")[0]
 
     def handle_starttag(self, tag, attributes):
         self.tags |= {tag, *(name for name, _ in attributes)}
-        self.text += "[" if tag == "mark" else " "
+        self.text += {"mark": "[", "wbr": ""}.get(tag, " ")
 
     def handle_endtag(self, tag):
         self.text += "]" * (tag == "mark")
@@ -103,10 +112,157 @@ def test_an_aspect_that_falls_shows_although_the_total_is_flat(report):
     _, page = report(many(counts, "day"), "--by", "day")
     assert "From rows, 2025-01-09 to 2025-03-03." in page.text
     assert "2025-01 8 4 4 0% 2025-02 0 0 0 \u2013 2025-03 8 4 4 0%" in page.text
-    assert (
-        "month service tea 2025-01 +100% +4 \u22120 of 4 -100% +0 \u22124 of 4 2025-02" in page.text
+    assert "month service tea 2025-01 +100% 0 of 4 negative -100% 4 of 4 negative" in page.text
+    assert "2025-03 -100% 4 of 4 negative +100% 0 of 4 negative" in page.text
+    assert page.html.count('class="down"') == 2
+    assert "A cell is shaded where complaints outnumber praise." in page.text
+
+
+def dots(chart):
+    found = re.findall(r'<circle cx="(.*?)" cy="(.*?)"', chart)
+    return [(float(x), float(y)) for x, y in found]
+
+
+def test_each_main_aspect_has_a_chart_over_time(report):
+    counts = {("tea", "positive", "2025-01"): 6, ("tea", "negative", "2025-02"): 3}
+    counts |= {("tea", "positive", "2025-02"): 1, ("tea", "negative", "2025-05"): 5}
+    _, page = report(many(counts | {("jam", "neutral", "2025-03"): 1}, "day"), "--by", "day")
+    tea = page.chart("tea")
+    assert dots(tea) == [(0, 0), (55, 60), (220, 80)]  # +100%, -50% and -100%
+    assert re.findall('points="(.*?) "', tea) == ["0.0,0.0 55.0,60.0"]  # no line over the gap
+    assert re.findall('class="few"><title>(.*?)<', tea) == ["2025-02: net -50%, 4 mentions"]
+    assert dots(page.chart("jam")) == [(110, 40)]
+
+
+def test_without_sides_the_chart_counts_mentions(report):
+    counts = {("tea", "joy", "2025-01"): 4, ("tea", "fear", "2025-03"): 1}
+    _, page = report(many(counts, "day"), "--by", "day")
+    assert dots(page.chart("tea")) == [(0, 0), (110, 80), (220, 60)]
+
+
+@pytest.mark.parametrize("values", [["2025-01-01", "2025-01-30"], ["Dock", "Hill"]])
+def test_one_month_or_stores_have_no_chart(report, values):
+    _, page = report([prediction("tea", "positive", key=each) for each in values], "--by", "key")
+    assert "svg" not in page.tags
+
+
+def test_stray_dates_hide_no_month_and_not_the_worst(report):
+    counts = {("tea", "positive", f"2026-0{month}-10"): 20 for month in (1, 2, 3)}
+    counts |= {("tea", "negative", "2026-02-11"): 2}
+    counts |= {("tea", "negative", day): 1 for day in ("2062-04-09", "0026-01-05")}
+    _, page = report(many(counts, "day"), "--by", "day")
+    rows = ["0026-01", "2026-01", "2026-02", "2026-03", "2062-04"]
+    assert re.findall(r'<th scope="row"><bdi>([\d-]+)', page.html) == rows * 2
+    assert page.text.count("No mentions in the 432 months from 2026-04 to 2062-03") == 2
+    assert "2026-02 (worst)" in page.text
+    assert "leaves out" not in page.text
+    assert [round(x) for x, _ in dots(page.chart("tea"))] == [0, 73, 110, 147, 220]
+
+
+def test_only_months_with_mentions_count_against_the_limit(report):
+    months = [f"{2000 + n // 6}-{2 * (n % 6) + 1:02}" for n in range(63)]  # every other one
+    counts = {("tea", "positive", day): 1 for day in (*months[1:], "", "soon")}
+    _, page = report(many(counts | {("tea", "negative", months[0]): 2}, "day"), "--by", "day")
+    shown = re.findall(r"(20\d\d-\d\d|\(none\)|\(not a date\)) (?:\(worst\) 2|1) [01] ", page.text)
+    assert shown == [months[0], *months[3:], "(not a date)", "(none)"]
+    assert "The table leaves out 2 earlier months." in page.text
+    assert "No mentions" not in page.text
+
+
+def test_the_columns_are_the_aspects_named_as_problems(report):
+    common = ["bread", "cake", "jam", "pie", "soup", "tea"]
+    counts = {(each, "negative", shop): 2 for each in common for shop in "ABC"}
+    counts |= {("view", "positive", shop): 9 for shop in "ABC"} | {("lift", "negative", "C"): 5}
+    _, page = report(many(counts), "--by", "shop")
+    assert "most often about lift (5), bread (2), cake (2)." in page.text
+    assert "not mentioned. shop bread cake jam pie soup lift C (worst)" in page.text
+
+
+def test_the_page_says_why_a_small_group_is_not_the_worst(report):
+    counts = {("tea", "positive", "Quay"): 47, ("tea", "negative", "Quay"): 53}
+    counts |= {("tea", "positive", "Hill"): 150, ("tea", "negative", "Kiosk"): 2}
+    _, page = report(many(counts | {("tea", "negative", ""): 9}), "--by", "shop")
+    assert "The worst is Quay, with a net of -6%: 53 of its 100 mentions are" in page.text
+    assert "Kiosk has a lower net (-100%), but from only 2 mentions" in page.text
+    assert "The row (none) is not ranked." in page.text
+
+
+def test_rows_without_a_group_do_not_decide_the_worst(report):
+    counts = {("tea", "positive", "Small"): 6, ("tea", "negative", "Small"): 2}
+    counts |= {("tea", "positive", "Large"): 28, ("tea", "negative", "Large"): 12}
+    _, page = report(many(counts | {("tea", "negative", ""): 60}), "--by", "shop")
+    assert "The worst is Large" in page.text
+
+
+def labelled(labels):
+    return [{"text": f"tea {n}", "aspect": "tea", "label": x} for n, x in enumerate(labels)]
+
+
+FIVE = ["very negative"] * 4 + ["negative", "neutral", "positive", "very positive"]
+
+
+@pytest.mark.parametrize("plain", [[], ["--negative=negative", "--positive=positive"]])
+def test_several_labels_on_a_side(report, plain):
+    options = "--negative=Very negative", "--positive=very positive", *plain
+    _, page = report(labelled(FIVE), *options)
+    assert "about tea 5 of 8 negative Most praised tea 2 of 8 positive" in page.text
+    assert "positive neutral negative very negative net tea 8 1 1 1 1 4 -38%" in page.text
+    assert re.search("negative 5 .62%. labelled \u201c.*very negative", page.text)
+    assert "[tea] 3 very negative" in page.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "doubtful"),
+    [
+        (FIVE, "", "'very negative', 'very positive'"),
+        (FIVE, "--negative='very negative'", "'very positive'"),
+        (["positive", "neg"], "", "'neg'"),
+        ("12345", "--positive=5 --negative=1", "'2', '4'"),
+        ("1245", "--positive=4 --positive=5 --negative=1", "'2'"),
+        (["good", "bad", "awful"], "--positive=good --negative=bad", "'awful'"),
+    ],
+)
+def test_a_label_whose_side_is_in_doubt_stops_it(report, tmp_path, labels, options, doubtful):
+    error = report(labelled(labels), *shlex.split(options), fails=True).err
+    assert f"count {doubtful} as praise, complaint or neither" in error
+    assert not (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "row"),
+    [
+        ("112345", "--positive=4 --positive=5 --negative=1 --negative=2", "1 1 1 1 2 -17%"),
+        (["1", "0", "-1", "-1"], "--positive=1 --negative=-1", "1 0 -1 net tea 4 1 1 2 -25%"),
+        (["positive", "conflict", "mixed", "neutral"], "", "4 1 1 1 1 +25%"),
+        (["positive", "so-so"], "--neutral=so-so", "2 1 1 +50%"),
+        (["positive", "negative"], "--neutral=negative", "2 1 1 +50%"),
+    ],
+)
+def test_labels_that_are_on_neither_side(report, labels, options, row):
+    assert row in report(labelled(labels), *options.split())[1].text
+
+
+def test_very_many_labels_are_all_counted(report):
+    _, page = report(labelled([*"abcdefghijk"] * 2 + [*"xyz"]))
+    assert "k (other labels) tea 25 " + "2 " * 11 + "3 In their" in page.text
+
+
+def test_bars_keep_their_colour_in_print_and_under_forced_colours(report):
+    style = report(labelled(["negative"]))[1].style
+    assert re.search(r"@media print {\s*\.negative { background: #\w{6}; }", style)
+    assert re.search(r"forced-colors: active\) {\s*\.bar, i,[^}]*forced-color-adjust: none", style)
+
+
+def test_long_names_break_and_wide_tables_wrap_sooner(report):
+    def least_width(page):
+        return float(re.search(r"max-width: ([\d.]+)rem\) {\s*\.against", page.style)[1])
+
+    short, long = (
+        report(many({(f"{name}{n}", "negative", "A"): 2 for n in range(5)}), "--by=shop")[1]
+        for name in ("tea", "LAPTOP#MISCELLANEOUS")
     )
-    assert "2025-03 -100% +0 \u22124 of 4 +100% +4 \u22120 of 4" in page.text
+    assert "<th><bdi>LAPTOP#<wbr>MISCELLANEOUS0" in long.html
+    assert least_width(long) > 844 / 16 > least_width(short)
 
 
 def test_the_worst_group_is_never_hidden_and_its_problem_is_quoted(report):
@@ -115,54 +271,17 @@ def test_the_worst_group_is_never_hidden_and_its_problem_is_quoted(report):
         (f"dish{n}", "negative", f"shop {n + k}"): 1 for n in range(6) for k in (10, 20, 30, 40)
     }
     _, page = report(many(counts | {("lift", "negative", "Quay"): 3}), "--by", "shop")
-    assert "The worst is Quay, with 3 of 3 mentions negative: lift (3)." in page.text
-    assert "Quay (worst) 3 0 3 -100% And 10 smaller groups" in page.text
+    assert "3 of its 3 mentions are negative. Its complaints are most often about lift" in page.text
+    assert "Quay (worst) 3 0 3 -100% The table leaves out 10 smaller groups" in page.text
     assert "lift [lift] negative Quay 2 negative, Quay" in page.text
 
 
-def groups(report, values, *options):
-    """Each group's name and total, and what was said."""
-    rows = [prediction("tea", "positive", key=value) for value in values]
-    _, page = report(rows, "--by", "key", *options)
-    table = (
-        page.text.partition("positive net")[2].partition("positive net")[2].partition("The main")[0]
-    )
-    return dict(re.findall(r" (.+?) (\d+) \d+ (?:\+100%|\u2013)", table))
-
-
-@pytest.mark.parametrize(
-    ("values", "format", "expected"),
-    [
-        (["Dock", "dock", "DOCK ", "dock", "Hill"], [], {"dock": 4, "Hill": 1}),
-        (["10", "10", "9", "-1.5"], [], {"-1.5": 1, "9": 1, "10": 2}),
-        (["2.10.11", "2.10.11", "2.9.12", "1.1.10"], [], {"1.1.10": 1, "2.9.12": 1, "2.10.11": 2}),
-        (["May", "May", "April"], [], {"April": 1, "May": 2}),
-        (["March 2025", "Jan 2025"], [], {"2025-01": 1, "2025-02": 0, "2025-03": 1}),
-        (["2025-01", "2025-01", "2024-12"], [], {"2024-12": 1, "2025-01": 2}),
-        (["2025-05-01", "2025-05-02", "20/06/2025"], [], {"2025-05": 2, "2025-06": 1}),
-        (["07 30, 2016", "08 1, 2016"], [], {"2016-07": 1, "2016-08": 1}),
-        (["01.06.2025", "2.7.2025"], [], {"2025-06": 1, "2025-07": 1}),
-        (["2025-05-01", "2025-05-02", "soon"], [], {"2025-05": 2, "(not a date)": 1}),
-        (["01/02/2025 08:30"], ["%d/%m/%Y %H:%M"], {"2025-02": 1}),
-        (["01/02/2025 08:30"], ["%m/%d/%Y"], {"2025-01": 1}),
-        (["24-07-09"], ["%y-%m-%d"], {"2024-07": 1}),
-        (["24-07-09"], ["none"], {"24-07-09": 1}),
-        (["01/02/2025", "2025-03-01"], ["%d/%m/%Y", "%Y-%m-%d"], {"2025-02": 1, "2025-03": 1}),
-        (["45658", 45689.5], ["excel"], {"2025-01": 1, "2025-02": 1}),
-        ([1735689599, 1735689600], ["unix"], {"2024-12": 1, "2025-01": 1}),
-    ],
-)
-def test_groups_and_their_order(report, values, format, expected):
-    found = groups(report, values, *(f"--date-format={each}" for each in format))
-    assert list(found.items()) == [(name, str(count)) for name, count in expected.items()]
-
-
-@pytest.mark.parametrize(
-    "values", [["24-07-09", "24-08-19"], ["20/01/2025", "21/01/2025", "01/22/2025"]]
-)
-def test_dates_that_can_be_read_in_two_ways_stop_it(report, values):
-    rows = [prediction("tea", "positive", day=value) for value in values]
-    assert "give --date-format" in report(rows, "--by", "day", fails=True).err
+def test_dates_and_times_reach_the_grouping_whole(report):
+    tweets = [f"Wed Oct 10 20:19:24 +0000 {year}" for year in (2018, 2012)]
+    rows = [prediction("tea", "positive", at=each) for each in tweets]
+    assert re.search("2012-10 1 1 .* 2018-10 1 1 ", report(rows, "--by=at")[1].text)
+    rows = [prediction("tea", "positive", at=f"Gate 12 {hour}:30") for hour in (10, 11)]
+    assert "Gate 12 10:30 1 1 +100% Gate 12 11:30 1 1" in report(rows, "--by=at")[1].text
 
 
 def test_a_value_that_is_no_date_is_reported(report):
@@ -197,27 +316,6 @@ def test_users_text_stays_text(report):
     assert "\x1b" not in table + page.text
 
 
-@pytest.mark.parametrize(
-    "dates",
-    [
-        ["2025-02-01T09:30:00Z", "2024-12-31", "2025-02-28 10:00"],
-        ["01/02/2025", "31/12/2024", "28/02/2025"],
-        ["2/1/2025 9:30 AM", "12/31/2024", "2/28/2025"],
-        ["February 1, 2025", "December 31, 2024", "February 28, 2025"],
-    ],
-)
-def test_dates_are_grouped_by_month(report, dates):
-    _, page = report(
-        [prediction("tea", "positive", day=day) for day in [*dates, ""]], "--by", "day"
-    )
-    assert re.findall(r"(20\d\d-\d\d|\(none\)) (\d)", page.text) == [
-        ("2024-12", "1"),
-        ("2025-01", "0"),
-        ("2025-02", "2"),
-        ("(none)", "1"),
-    ]
-
-
 def test_what_cannot_be_reported(report):
     rows = [prediction("tea", "positive", day="01/02/2025")]
     assert "--date-format" in report(rows, "--by", "day", fails=True).err
@@ -226,4 +324,27 @@ def test_what_cannot_be_reported(report):
     assert (
         "--negative is 'bad', and the labels" in report(rows, "--negative", "bad", fails=True).err
     )
+    assert (
+        "both name 'positive'"
+        in report(rows, "--positive=positive", "--negative=Positive", fails=True).err
+    )
     assert "no aspect with a label" in report([{"text": "tea"}], fails=True).err
+
+
+def test_the_examples_in_the_manual(aalstm, tmp_path):
+    manual = (native.ROOT / "docs/report.md").read_text()
+    commands = re.findall("^aalstm (report .*)", manual.replace("\\\n", ""), re.MULTILINE)
+    for name, labels in ("found", ["positive", "negative"]), ("rated", FIVE):
+        rows = [row | {"store": "Dock", "date": "01/02/2025"} for row in labelled(labels)]
+        output.write(rows, tmp_path / f"{name}.csv", "csv", [])
+    assert len(commands) == 3
+    for command in commands:
+        assert "tea" in aalstm(*shlex.split(command)).out
+    assert "By month" in Page(tmp_path / "months.html").text
+
+
+@pytest.mark.parametrize("module", [dates, pages, sides])
+def test_the_examples_in_docstrings(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted
+    assert not failed

@@ -3,10 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..data.labels import label_name
 from ..data.notes import Notes
 from ..data.reading import Reading, ReadOptions
-from ..errors import InputError, quote, quote_all
+from ..errors import InputError
 from ..io import terminal
 from . import options as shared
 
@@ -25,14 +24,22 @@ def report(
         Option(help="Of --by: %d/%m/%Y, say; or excel, unix, unix-ms or none. Repeat it."),
     ] = None,
     title: str = "What the reviews say",
-    positive: shared.Positive = "positive",
-    negative: shared.Negative = "negative",
+    positive: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Count this label as praise. Repeat it.")
+    ] = None,
+    negative: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Count it as a complaint. Repeat it.")
+    ] = None,
+    neutral: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Count it as neither. Repeat it.")
+    ] = None,
     encoding: shared.Encoding = None,
 ) -> None:
     """Sum up predictions: complaints and praise, aspects by mentions, and quotes."""
     from ..data.files import stream
     from ..io.storage import write_page
     from ..report.page import page
+    from ..report.sides import Sides
     from ..report.summary import Summary
 
     shared.check_new_page(out, "--out")
@@ -48,19 +55,16 @@ def report(
         keeps_all=True,
     )
     reading, notes = Reading(options), Notes()
-    summary = Summary(label_name(positive), label_name(negative), by)
+    sides = Sides.from_options(
+        positive=positive or (), negative=negative or (), neutral=neutral or ()
+    )
+    summary = Summary(sides, by)
     summary.count(stream(predictions, reading), date_format or (), notes)
     if not summary.aspects:
         raise InputError(f"{predictions}: has no aspect with a label; `aalstm predict` gives those")
-    for usual, label in ("positive", summary.positive), ("negative", summary.negative):
-        if label != usual and label not in map(label_name, summary.known_labels):
-            there = quote_all(sorted(summary.known_labels))
-            raise InputError(f"--{usual} is {quote(label)}, and the labels are {there}")
-    if summary.positive == summary.negative:
-        raise InputError("--positive and --negative must be different labels")
     if out:
         write_page(out, page(summary, title, predictions.name, notes.of("warning")))
-    labels = summary.ordered_labels()
+    labels = sides.ordered(summary.labels)
     rows = [(each.name, each.labels) for each in summary.aspects[:_ROWS_PRINTED]]
     terminal.show_table(
         ["aspect", "mentions", *labels],
@@ -71,5 +75,5 @@ def report(
     )
     # The reader's other notes are about positions, which only mark the quotes.
     terminal.say_notes(predictions, [*reading.notes.of("dropped", "warning"), *notes])
-    if not {summary.positive, summary.negative} & summary.labels.keys():
-        terminal.say("for complaints and praise, name two labels with --positive and --negative")
+    if not sides.any_in(summary.labels):
+        terminal.say("for complaints and praise, name their labels with --positive and --negative")

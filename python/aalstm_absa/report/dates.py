@@ -1,5 +1,6 @@
 """Reads a column as dates: by the user's formats, or where it can be read in only one way."""
 
+import calendar
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -16,22 +17,37 @@ _COUNTS = {
     "%s": (datetime(1970, 1, 1), timedelta(seconds=1)),
     "unix-ms": (datetime(1970, 1, 1), timedelta(milliseconds=1)),
 }
-_PLAIN = [
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y-%m", "%Y/%m", "%m/%Y"),
-    *(
-        form.format(month)
-        for form in ("{} %d, %Y", "%d {} %Y", "%d-{}-%y", "%d-{}-%Y", "{} %Y")
-        for month in ("%b", "%B")
-    ),
-]
+MONTHS = {
+    name.lower(): number
+    for names in (calendar.month_name, calendar.month_abbr)
+    for number, name in enumerate(names)
+    if name
+} | {"sept": 9}
+_FILLERS = {name.lower() for name in (*calendar.day_name, *calendar.day_abbr)}
+_FILLERS |= {"tues", "thur", "thurs", "the", "of"}
+_LONGEST = 200  # characters
+_IN_NUMBERS = ("%Y-%m-%d", "%Y/%m/%d", "%Y-%m", "%Y/%m", "%m/%Y")
+# Not "%b %d %y", as which the week "March 10-16" would be a day of 2016.
+_WITH_A_NAME = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%Y %b", "%d %b %y")
 # Three numbers, in an order that only the whole column can show. 3.1.10 is a version.
 _NUMBERS = re.compile(r"(\d\d?)([-/]| |\.(?=\d\d\.|\d\d?\.\d{4}))(\d\d?)(?:\2|, )(\d{4}|\d\d)")
 _DOTTED = re.compile(r"\d{4}\.\d\d\.\d\d")
-_TIME = re.compile(r"(?<=\d\d),?[T ]\d{1,2}:\d\d.*")
+_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b", re.IGNORECASE)
+_CLOCK = r"\d\d?(?:(?::\d\d){1,2}(?:\s?[ap]\.?m\b)?|(?:\.\d\d)?\s?[ap]\.?m\b)"
+# Before the date, or after it with any zone. Twitter and C's ctime put the year after that.
+_TIME = re.compile(
+    rf"^{_CLOCK}\W+|(?<=\w)(?:(?<=\d)T|(?<=\d{{4}}):|,|\W{{0,2}}\s+(?:at\s)?){_CLOCK}"
+    r"(?:.*(\s(?:19|20)\d\d)$|.*)",
+    re.IGNORECASE,
+)
 
 
 def without_time(value: str) -> str:
-    return _TIME.sub("", value)
+    """
+    >>> without_time("Wed Oct 10 20:19:24 +0000 2018")
+    'Wed Oct 10 2018'
+    """
+    return _TIME.sub(r"\1", value) if len(value) <= _LONGEST else value
 
 
 def dates_of(values: Collection[str], formats: Sequence[str]) -> dict[str, datetime]:
@@ -40,32 +56,56 @@ def dates_of(values: Collection[str], formats: Sequence[str]) -> dict[str, datet
     if NOT_DATES in formats or not filled:
         return {}
     if formats:
-        found = {
-            v: date
-            for v in filled
-            if (date := _date(v, formats) or _date(without_time(v), formats))
-        }
-        if not found:
-            raise InputError(
-                f"values such as {quote(filled[0])} do not fit --date-format {' or '.join(formats)}"
-            )
-        return found
-    days = dict.fromkeys(map(without_time, filled))
+        return _by_formats(filled, formats)
+    day_of = {value: without_time(value) for value in filled}
+    days = dict.fromkeys(day_of.values())
     numbers = {
         day: match
         for day in days
         if (match := _NUMBERS.fullmatch(day)) and not re.fullmatch(r"\d\.\d+\.\d\d", day)
     }
-    found = {
-        day: date
-        for day in days
-        if day not in numbers
-        and (date := _date(day, ["%Y.%m.%d"] if _DOTTED.fullmatch(day) else _PLAIN))
-    }
+    found = {day: date for day in days if day not in numbers and (date := _plain_date(day))}
     if 2 * (len(found) + len(numbers)) <= len(days):
         return {}
     found |= _in_their_one_order(numbers)
-    return {value: found[without_time(value)] for value in filled if without_time(value) in found}
+    return {value: found[day] for value, day in day_of.items() if day in found}
+
+
+def _by_formats(values: Sequence[str], formats: Sequence[str]) -> dict[str, datetime]:
+    for format in formats:
+        # strptime would fill in 1900 or January, and so put different months together.
+        is_whole = re.search("%[YyGcx]", format) and re.search("%[mbBjUWVcx]", format)
+        if not is_whole and format not in _COUNTS:
+            raise InputError(
+                f"--date-format {quote(format)} needs a year and a month, as in %d/%m/%Y; "
+                f"or give {', '.join(name for name in _COUNTS if name != '%s')} or {NOT_DATES}"
+            )
+    found = {}
+    for value in values:
+        spellings = (x for each in (value, without_time(value)) for x in (each, _cardinal(each)))
+        if date := next(filter(None, (_date(x, formats) for x in dict.fromkeys(spellings))), None):
+            found[value] = date
+    if not found:
+        raise InputError(
+            f"values such as {quote(values[0])} do not fit --date-format {' or '.join(formats)}"
+        )
+    return found
+
+
+def _cardinal(day: str) -> str:
+    """strptime has no directive for the end of "19th"."""
+    return _ORDINAL.sub("", day)
+
+
+def _plain_date(day: str) -> datetime | None:
+    """A date whose order is not in doubt, since it names its month or has a four-digit year."""
+    parts = re.findall(r"\d+|[^\W\d_]+", _cardinal(day[:_LONGEST]).lower())
+    if all(map(str.isdigit, parts)):
+        return _date(day, ["%Y.%m.%d"] if _DOTTED.fullmatch(day) else _IN_NUMBERS)
+    parts = [part for part in parts if part not in _FILLERS]
+    if not all(part.isdigit() or part in MONTHS for part in parts):
+        return None
+    return _date(" ".join(part[:3] if part in MONTHS else part for part in parts), _WITH_A_NAME)
 
 
 def _in_their_one_order(numbers: dict[str, re.Match[str]]) -> dict[str, datetime]:

@@ -17,12 +17,12 @@ from ..errors import InputError
 from .dates import dates_of, without_time
 from .groups import NO_DATE, NO_VALUE, Grouping, grouping
 from .quotes import Quote, as_typed, quote_from
+from .sides import Labels, Side, Sides, count
 
 _QUOTES = 2  # for each aspect and label
 _FEWEST_RANKED = 2  # mentions of a kind
-_DOUBT = 5  # average mentions added to each group's, so that chance does not make a small one worst
-
-Labels = Counter[str]
+# Average mentions that are added to each group's, so that chance does not make a small one worst.
+PRIOR_MENTIONS = 5
 
 
 @dataclass(eq=False)
@@ -40,6 +40,10 @@ class Aspect:
         distinct = {quote[2:]: quote for quote in (*self.quotes.get(label, ()), *quotes)}
         self.quotes[label] = heapq.nlargest(_QUOTES, distinct.values())
 
+    def surest_quotes(self, side: Side) -> list[tuple[Quote, str]]:
+        """Each with its label."""
+        return heapq.nlargest(_QUOTES, ((q, x) for x in side for q in self.quotes.get(x, ())))
+
     def absorb(self, other: "Aspect") -> None:
         self.spellings += other.spellings
         self.labels += other.labels
@@ -55,8 +59,8 @@ class Group(NamedTuple):
 
 
 class Summary:
-    def __init__(self, positive: str, negative: str, by: str | None) -> None:
-        self.positive, self.negative, self.by = positive, negative, by
+    def __init__(self, sides: Sides, by: str | None) -> None:
+        self.sides, self.by = sides, by
         self.texts = self.without_aspects = 0
         self.labels: Labels = Counter()
         self.known_labels: set[str] = set()  # with those that the model has, but never gave
@@ -81,7 +85,7 @@ class Summary:
             self.without_aspects += not row.aspect
             if row.aspect and row.label:
                 name = " ".join(without_markup(as_typed(row.aspect)).split())
-                aspect, value = aspects[folded(name)], self._value(row, bool(date_formats))
+                aspect, value = aspects[folded(name)], self._value(row)
                 aspect.spellings[name] += 1
                 aspect.labels[row.label] += 1
                 aspect.by_value[value, row.label] += 1
@@ -95,68 +99,67 @@ class Summary:
         self.aspects = sorted(aspects.values(), key=lambda a: (-a.labels.total(), a.name.lower()))
         for aspect in self.aspects:
             self.labels += aspect.labels
-        dates = self._group(date_formats, notes).dates if self.by and aspects else {}
+        if not aspects:
+            return
+        self.sides.check(self.labels, self.known_labels)
+        dates = self._group(date_formats, notes).dates if self.by else {}
         with suppress(InputError):  # dates that nobody asked about stop nothing
             if dates := dates or dates_of(days, ()):
                 self.period = min(dates.values()), max(dates.values())
 
-    def ordered_labels(self) -> list[str]:
-        return sorted(self.labels, key=lambda x: (x != self.positive, x == self.negative, x))
-
-    def net(self, labels: Labels) -> float:
-        """The positive share less the negative one."""
-        return (labels[self.positive] - labels[self.negative]) / labels.total()
-
-    def most(
-        self, label: str, count: int, group: Group | None = None
-    ) -> list[tuple[Aspect, Labels]]:
-        """The aspects that have it most often, in everything or in a group."""
+    def most(self, side: Side, top: int, group: Group | None = None) -> list[tuple[Aspect, Labels]]:
+        """The aspects with the most mentions on that side, in everything or in a group."""
         counted = group.by_aspect.items() if group else [(a, a.labels) for a in self.aspects]
-        ranked = (each for each in counted if each[1][label] >= _FEWEST_RANKED)
-        return heapq.nlargest(count, ranked, lambda each: (each[1][label], -each[1].total()))
+        ranked = (each for each in counted if count(each[1], side) >= _FEWEST_RANKED)
+        return heapq.nlargest(top, ranked, lambda each: (count(each[1], side), -each[1].total()))
+
+    def named_groups(self) -> list[Group]:
+        return [group for group in self.groups if group.name not in (NO_VALUE, NO_DATE)]
 
     def worst_group(self) -> Group | None:
-        """None, if no one group stands out."""
+        """None, if no one group stands out. Any named group with a lower net is a small one."""
+        groups = self.named_groups()
+        if len(groups) < 2:
+            return None
+        average = self.sides.net(sum((group.labels for group in groups), Counter()))
 
         def score(group: Group) -> float:
             total = group.labels.total()
-            return round(
-                (self.net(group.labels) * total + self.net(self.labels) * _DOUBT)
-                / (total + _DOUBT),
-                9,
-            )
+            lead = (self.sides.net(group.labels) - average) * total
+            return round(lead / (total + PRIOR_MENTIONS), 9)
 
-        groups = [
-            each for each in self.groups if each.labels and each.name not in (NO_VALUE, NO_DATE)
-        ]
-        if len(groups) < 2:
+        def has_complaints(group: Group) -> bool:
+            return count(group.labels, self.sides.negative) >= _FEWEST_RANKED
+
+        # One stray complaint, as with a mistyped date, must not keep the title from the others.
+        ranked = [g for g in groups if has_complaints(g) or g.labels.total() >= PRIOR_MENTIONS]
+        if not ranked:
             return None
-        worst, second = heapq.nsmallest(2, groups, score)
-        stands_out = score(worst) < score(second) and worst.labels[self.negative] >= _FEWEST_RANKED
-        return worst if stands_out else None
+        worst, *second = heapq.nsmallest(2, ranked, score)
+        stands_out = score(worst) < min([0, *map(score, second)])
+        return worst if stands_out and has_complaints(worst) else None
 
-    def _value(self, row: Example, keeps_time: bool) -> str:
+    def _value(self, row: Example) -> str:
         """`predict` renames a kept column whose name it uses itself."""
         if not self.by:
             return ""
         names = list(row.cells or {})
-        value = _cell(row, column_named(f"input_{self.by}", names) or column_named(self.by, names))
-        return value if keeps_time else without_time(value)
+        return _cell(row, column_named(f"input_{self.by}", names) or column_named(self.by, names))
 
     def _group(self, date_formats: Sequence[str], notes: Notes) -> Grouping:
         values: Counter[str] = Counter()
         for aspect in self.aspects:
-            for (value, _), count in aspect.by_value.items():
-                values[value] += count
+            for (value, _), mentions in aspect.by_value.items():
+                values[value] += mentions
         self.grouping = grouping(values, date_formats, notes)
         groups = {
             name: Group(name, Counter(), defaultdict(Counter)) for name in self.grouping.order
         }
         for aspect in self.aspects:
-            for (value, label), count in aspect.by_value.items():
+            for (value, label), mentions in aspect.by_value.items():
                 group = groups[self.grouping.group_of[value]]
-                group.labels[label] += count
-                group.by_aspect[aspect][label] += count
+                group.labels[label] += mentions
+                group.by_aspect[aspect][label] += mentions
         self.groups = list(groups.values())
         return self.grouping
 
