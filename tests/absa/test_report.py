@@ -8,7 +8,7 @@ import pytest
 from aalstm_absa.io import output, pages
 from aalstm_absa.report import dates, sides
 
-from .. import native
+from ..helpers import native
 
 
 def prediction(aspect, label, text=None, sure=0.9, **kept):
