@@ -1,5 +1,7 @@
 """LSTM and LSTMCell: torch's own classes, running on this package's kernels."""
 
+import sys
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import torch
@@ -14,6 +16,10 @@ from ._validation import Operands, check_backend
 from .cell import run_step
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+
+# Dynamo breaks its graph at any nn.LSTM, and would then compile each function beneath this one.
+# Made only when it is asked for, since making it imports Dynamo.
+_run_stack_without_dynamo = cache(partial(torch.compiler.disable, Stack._run_stack))
 
 
 class _DropIn(RecurrentModule):
@@ -104,7 +110,10 @@ class LSTM(Stack, _DropIn, nn.LSTM):  # type: ignore[misc]
             and self._is_left_to_torch(weight, x)
         ):
             return nn.LSTM.forward(self, input, hx)
-        return self._run_stack(Operands(weight), input, hx, None, lengths, None, return_cells)
+        run: Any = Stack._run_stack
+        if "torch._dynamo" in sys.modules and not torch.compiler.is_compiling():
+            run = _run_stack_without_dynamo()
+        return run(self, Operands(weight), input, hx, None, lengths, None, return_cells)
 
 
 class LSTMCell(_DropIn, nn.LSTMCell):

@@ -62,7 +62,8 @@ def results(module, *arguments, **keywords):
 @PAIRS
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("training", [True, False])
-def test_torchs_own_samples(ours, torchs, device, training, passes):
+def test_torchs_own_samples(ours, torchs, device, training, passes, monkeypatch):
+    monkeypatch.setattr(torch.backends, "disable_global_flags", lambda: None)  # the import's doing
     modules = pytest.importorskip("torch.testing._internal.common_modules")
     info = next(each for each in modules.module_db if each.module_cls is torchs)
     samples = info.module_inputs_func(info, "cpu", torch.float64, False, training=training)
@@ -140,21 +141,12 @@ def test_a_copy_still_runs_on_the_kernel(ours, torchs, clone, passes):
     assert passes == ["cpu"]
 
 
-@PAIRS
-def test_per_sample_gradients(ours, torchs):
-    found, x = [], torch.randn(5, 3, 4) if ours is LSTM else torch.randn(3, 4)
-    for module in twins(ours, torchs, 4, 6):
-        call = _per_sample_grad.call_for_per_sample_grads(module, batch_size=3)
-        try:
-            call(x)[0].sum().backward()
-        except RuntimeError as error:  # torch has them for nn.LSTM, but not for its cell
-            found.append(str(error))
-        else:
-            found.append([parameter.grad_sample for parameter in module.parameters()])
-    if ours is LSTM:
-        assert_same(*found, tolerance=0)
-    else:
-        assert found[0] == found[1]
+def test_per_sample_gradients():
+    found, x = [], torch.randn(3, 5, 4).double()  # in float32, torch takes oneDNN and fails
+    for module in twins(LSTM, nn.LSTM, 4, 6, batch_first=True, dtype=x.dtype):
+        _per_sample_grad.call_for_per_sample_grads(module, batch_size=3)(x)[0].sum().backward()
+        found.append([parameter.grad_sample for parameter in module.parameters()])
+    assert_same(*found, tolerance=0)
 
 
 def test_per_sample_gradients_of_what_torch_lacks_are_refused():
@@ -174,7 +166,7 @@ def test_a_flop_counter_counts_what_it_does_for_torchs(ours, torchs):
 
 
 @PAIRS
-def test_dynamo_makes_the_graphs_that_it_makes_of_torchs(ours, torchs):
+def test_dynamo_makes_the_graphs_that_it_makes_of_torchs(ours, torchs, passes):
     found, x = [], torch.randn(3, 4)
     for module in twins(ours, torchs, 4, 6):
         torch.compiler.reset()
@@ -187,6 +179,7 @@ def test_dynamo_makes_the_graphs_that_it_makes_of_torchs(ours, torchs):
         output = torch.compile(lambda x, m=module: m(x.sin())[0].cos(), backend=record)(x)
         found.append((len(graphs), output))
     assert found[0][0] == found[1][0]
+    assert passes == (["cpu"] if ours is LSTM else [])  # a cell's arithmetic is in the graph
     assert_same(found[0][1], found[1][1], 1e-5)
 
 
@@ -229,9 +222,8 @@ def test_script_and_fx_say_what_to_do_and_then_work(ours, torchs):
         with pytest.raises(RuntimeError, match="restore_lstms"):
             tool(model)
     restore_lstms(model)
-    assert_same(tools[0](model)(x), expected, 1e-5)
-    for tool in tools[1:]:
-        assert_same(tool(model[0])(x), expected, 1e-5)
+    for tool in tools:
+        assert_same(tool(model)(x), expected, 1e-5)
 
 
 def test_a_checkpoint_loads_strictly_in_both_directions():
