@@ -8,6 +8,7 @@ from pathlib import Path
 import pooch
 
 from ..errors import InputError, quote
+from ..io.storage import replacing
 
 # A set's files are those of sources.csv in the folder of its name.
 CREDITS = {
@@ -57,12 +58,14 @@ def fetch(file: str, folder: Path | None = None, mirror: str | None = None) -> P
         return path
     url = f"{mirror.rstrip('/')}/{file}" if mirror else source.url
     pooch.get_logger().setLevel("WARNING")
-    try:
-        download = pooch.HTTPDownloader(timeout=30)
-        pooch.retrieve(url, source.sha256, path.name, path.parent, downloader=download)
-    except OSError as error:  # as all of requests' errors are
-        raise InputError(f"could not download {url}: {error}") from None
-    except ValueError:
-        raise InputError(f"{url}: its SHA-256 is not the pinned one, so it was not kept") from None
-    path.chmod(path.parent.stat().st_mode & 0o666)  # pooch makes it private, whatever the umask
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        try:
+            download = pooch.HTTPDownloader(timeout=30)
+            pooch.retrieve(url, source.sha256, draft.name, draft.parent, downloader=download)
+        except OSError as error:  # as all of requests' errors are
+            raise InputError(f"could not download {url}: {error}") from None
+        except ValueError:
+            cause = "its SHA-256 is not the pinned one, so it was not kept"
+            raise InputError(f"{url}: {cause}") from None
     return path

@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -107,7 +108,7 @@ def _inert(cell: object) -> object:
     return "'" + cell if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
-def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
+def _write_workbook(rows: Iterator[list[object]], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -126,14 +127,19 @@ def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
         typed.data_type = "s"  # or one that begins with = would be a formula
         return typed
 
-    book = Workbook(write_only=True)
+    header, book = next(rows, []), Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
     sheet.freeze_panes = "A2"
+    # openpyxl keeps the rows in a temporary file, which must go with the draft.
+    usual, tempfile.tempdir = tempfile.tempdir, str(path.parent)
     try:
-        for number, row in enumerate(rows, 1):
+        sheet.append(list(map(cell, header)))
+    finally:
+        tempfile.tempdir = usual
+    with closing(sheet):
+        for number, row in enumerate(rows, 2):
             if number > _EXCEL_ROWS:
                 raise InputError(f"there are more than Excel's {_EXCEL_ROWS:,} rows; write .csv")
             sheet.append(list(map(cell, row)))
-    finally:
-        book.save(zipped := io.BytesIO())  # which also ends the sheet's temporary file
+    book.save(zipped := io.BytesIO())
     path.write_bytes(zipped.getbuffer())  # a zip that met a full disk would try again at exit

@@ -5,11 +5,15 @@ import json
 import os
 import secrets
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import BaseFileLock, FileLock
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 
@@ -18,6 +22,7 @@ from ..errors import InputError, quote
 T = TypeVar("T")
 
 _DRAFT = ".{}.aalstm-{}"
+_NOT_LOCKED = OSError, NotImplementedError  # another holds it, or the file system has no locks
 
 
 def read_json(path: Path, kind: type[T]) -> T:
@@ -55,23 +60,60 @@ def replacing(path: Path, must_be_new: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def drafts(path: Path) -> Iterator[Path]:
-    """A folder beside `path` that is this writer's alone. tempfile's would ignore the umask."""
+    """A folder beside `path` that is this writer's alone. tempfile's would ignore the umask.
+
+    It may hold private text, so it goes however the writer ends. Only a process that is killed
+    outright leaves it, and the next writer in the same place removes it.
+    """
+    remove_drafts(path)
     folder = path.with_name(_DRAFT.format(path.name[:40], secrets.token_hex(8)))
-    folder.mkdir()
-    try:
-        yield folder
-    except SafetensorError as error:
-        raise InputError(f"{folder.parent}: could not be written ({error})") from None
-    except OSError as error:  # such as a full disk
-        raise OSError(error.errno, f"could not be written ({error.strerror})", str(path)) from None
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    lock = _lock_of(folder)
+    with _exiting_on_termination():
+        try:
+            with suppress(*_NOT_LOCKED):  # then neither can another process lock it
+                lock.acquire()
+            folder.mkdir()
+            yield folder
+        except SafetensorError as error:
+            raise InputError(f"{folder.parent}: could not be written ({error})") from None
+        except OSError as error:  # such as a full disk
+            cause = f"could not be written ({error.strerror})"
+            raise OSError(error.errno, cause, str(path)) from None
+        finally:
+            _remove(folder, lock)
 
 
 def remove_drafts(path: Path) -> None:
-    """Those that killed writers left. The caller must know that no other is at work."""
-    for folder in path.parent.glob(_DRAFT.format(path.name[:40], "[0-9a-f]" * 16)):
-        shutil.rmtree(folder, ignore_errors=True)
+    """Those beside `path` whose writers have died, which freed their locks."""
+    for folder in path.parent.glob(_DRAFT.format("*", "[0-9a-f]" * 16)):
+        with suppress(*_NOT_LOCKED):
+            (lock := _lock_of(folder)).acquire()
+            _remove(folder, lock)
+
+
+def _lock_of(folder: Path) -> BaseFileLock:
+    """It lies beside the folder, so that it can be held before the folder is there to be seen."""
+    return FileLock(f"{folder}.lock", blocking=False)
+
+
+def _remove(folder: Path, lock: BaseFileLock) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    lock.release()
+    with suppress(OSError):
+        os.unlink(lock.lock_file)
+
+
+@contextmanager
+def _exiting_on_termination() -> Iterator[None]:
+    """By default these signals end Python without running `finally`. A program's handler stays."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    with ExitStack() as handlers:
+        for number in numbers:
+            if is_main and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                handlers.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def flush(path: Path) -> None:
