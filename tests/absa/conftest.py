@@ -88,7 +88,7 @@ def encoder(from_hub, tmp_path_factory):
 def parse(tmp_path):
     def parse(content, **options):
         (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read(tmp_path / "file", ReadOptions(**options))
+        return read(tmp_path / "file", ReadOptions(**options), as_written=True)
 
     return parse
 

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
+import openpyxl
+
 from aalstm_absa.data.example import Example
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -141,3 +143,21 @@ def as_towe(examples):
     ]
     header = ["s_id", "sentence", "target_tags", "opinion_words_tags"]
     return "".join("\t".join(row) + "\n" for row in [header, *rows])
+
+
+def jsonl(*records):
+    return "".join(json.dumps({"label": "yes"} | record) + "\n" for record in records)
+
+
+def notes(data):
+    return "\n".join(data.notes)
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(output := io.BytesIO())
+    return output.getvalue()

@@ -101,7 +101,7 @@ class Page(HTMLParser):
 
 
 def test_the_text_stays_text(aalstm, tmp_path):
-    aspect = "<img src=x onerror=alert(1)> [red]&amp;"
+    aspect = "<video src=x onerror=alert(1)> [red]&amp;"
     command = (
         "explain",
         FORMAT_1 / "ram-aa",
@@ -117,7 +117,7 @@ def test_the_text_stays_text(aalstm, tmp_path):
     page = Page((tmp_path / "page.html").read_text())
     assert aspect in page.text
     assert "reverse forget gate" in page.text
-    assert not {"img", "script", "link"} & page.tags
+    assert not {"video", "script", "link"} & page.tags
     assert not {"src", "href", "onerror"} & page.attributes
     assert "already exists" in aalstm(*command, "--html", "page.html", fails=True).err
 

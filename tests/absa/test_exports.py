@@ -1,26 +1,19 @@
 """Exports as analysts bring them: no row is lost, and a file with two readings names its option."""
 # ruff: noqa: E501
 
+import gzip
 import io
 import json
-import zipfile
 
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from aalstm_absa import InputError, load
-from aalstm_absa.data import workbooks
-from aalstm_absa.data.cleaning import Cleaned, without_markup
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.notes import Notes
-from aalstm_absa.data.sentences import sentences
+from aalstm_absa import InputError
 
-from .reviews import FORMAT_1
-from .test_misreads import workbook
+from .reviews import FORMAT_1, record, workbook
+from .test_readers import EXAMPLES
 
 MODEL = FORMAT_1 / "aalstm"
 A, B = "The tea was great.", "The tea was awful."
@@ -54,6 +47,8 @@ READINGS = {
     "no header": ("a.csv", f'Quay;"{A}";5\nHill;{B};1\n', ["--text-column", 2], [A, B]),
     "a number, and a header": ("a.csv", f"shop,why?\nQuay,{A}\n", ["--text-column", 2, "--header-row", 1], [A]),
     "names that are numbers": ("a.csv", f"0,1\nQuay,{A}\n", ["--text-column", 1], [A]),
+    "a few numbers among texts": ("a.csv", f"review\n10/10\n{A}\n2 teas were cold\n", [], ["10/10", A, "2 teas were cold"]),
+    "numbers by choice": ("a.csv", "reviews\n12\n", ["--text-column", "reviews"], ["12"]),
     "a plural": ("a.csv", f"id,comments\n1,{A}\n", [], [A]),
     "a survey's three headers": ("a.csv", f'Q0,Q7\nWhen?,How was the tea?\n"{{""ImportId"":""a""}}",x\nnow,{A}\n', ["--text-column", "Q7"], [A]),
     "and its two": ("a.xlsx", workbook([["StartDate", "EndDate", "Q7"], ["Start Date", "End Date", "Tea?"], [1, 2, A]]), ["--text-column", "Q7"], [A]),
@@ -79,6 +74,10 @@ DOUBTS = {
     "data above a header": ("a.csv", f"{A},tea\ntext,aspect\n{B},tea\n", "--header-row 2"),
     "lines that are alike": ("a.txt", "Tea, body\nJam, pie\n", "--header-row 0"),
     "no text in any record": ("a.jsonl", '{"said": "tea"}\n' * 600, "line 1: found no text column"),
+    "counts": ("a.csv", f"reviews,review_body\n12,{A}\n,{A}\n3,{B}\n", "'reviews' was taken for the texts, but it holds values such as '12'. Name the column of texts with --text-column"),
+    "counts with a unit": ("a.csv", f'comments,said\n1.2K comments,{A}\n"3 reviews, 2 photos",{B}\n', "--text-column"),
+    "ratings": ("a.xlsx", workbook([["review", "comment"], [4.5, A], ["4 out of 5", B]]), "--text-column"),
+    "links": ("a.jsonl", json.dumps({"review": "https://example.org/1", "said": A}), "--text-column"),
     "two lists": ("a.json", json.dumps(wrapped(old=[{"text": A}])), "'old' and 'items'"),
 }  # fmt: skip
 
@@ -142,27 +141,6 @@ def test_a_report_groups_by_the_column_that_was_kept(predict, aalstm, tmp_path, 
     assert '<th scope="row"><bdi>noon</bdi>' in (tmp_path / "o.html").read_text()
 
 
-def test_merged_cells_errors_and_escapes_in_a_workbook(parse):
-    book = openpyxl.Workbook()
-    rows = [["text", "aspect", "label"], ["tea, jam, pie", "tea", "yes"], [None, "jam", "no"]]
-    for row in [
-        *rows,
-        [None, "pie", "#VALUE!"],
-        [None, "ham", "no"],
-        ["_xD83D__xDE00_ egg", "egg", "yes"],
-    ]:
-        book.active.append(row)
-    book.active.merge_cells("A2:A4")
-    book.save(saved := io.BytesIO())
-    data = parse(saved.getvalue())
-    assert [(e.text, e.aspect, e.label) for e in data.examples] == [
-        ("tea, jam, pie", "tea", "yes"),
-        ("tea, jam, pie", "jam", "no"),
-        ("\U0001f600 egg", "egg", "yes"),
-    ]
-    assert "such as #VALUE!, read as no label: 1 (first at line 4)" in "".join(data.notes)
-
-
 def test_a_long_number_keeps_its_digits_in_a_workbook(predict):
     record = {"text": A, "post": 1234567890123456789, "stars": 5}
     predict("a.jsonl", json.dumps(record), "--keep=post", "--keep=stars", "--out", "o.xlsx")
@@ -175,6 +153,15 @@ def parquet(columns, **options):
     return saved.getvalue()
 
 
+def test_parquet(parse):
+    content = parquet(pyarrow.Table.from_pylist(list(map(record, EXAMPLES))))
+    assert parse(content).examples == parse(gzip.compress(content)).examples == EXAMPLES
+    nested = parquet({"text": ["good tea"], "aspect": ["tea"], "opinions": [[[0, 4]]]})
+    assert parse(nested, task="opinion").examples[0].opinions == ((0, 4),)
+    with pytest.raises(InputError, match="as Parquet"):
+        parse(content[:-20])
+
+
 def test_nanoseconds_in_parquet(predict):
     times = pyarrow.array([1_700_000_000_123_456_789], pyarrow.timestamp("ns"))
     content = parquet(
@@ -184,90 +171,7 @@ def test_nanoseconds_in_parquet(predict):
     assert predict("a", content, "--keep=at").records[0]["at"] == "2023-11-14 22:13:20.123456"
 
 
-def with_rows(xml):
-    """A workbook with these after its header."""
-    source, saved = (
-        zipfile.ZipFile(io.BytesIO(workbook([["text", "aspect", "label"]]))),
-        io.BytesIO(),
-    )
-    with zipfile.ZipFile(saved, "w") as archive:
-        for name in source.namelist():
-            archive.writestr(name, source.read(name).replace(b"</row>", b"</row>" + xml.encode()))
-    return saved.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("rows", "limit"),
-    [
-        ('<row r="900000000"><c r="A900000000"><v>1</v></c></row>', "1,048,576 rows"),
-        (f"<row>{'<c/>' * 300_000}</row>", "16,384 columns"),
-        (f"<row>{'<c/>' * 1000}</row>" * 600, "500,000 cells"),
-        ("".join(f'<row r="{n}"><c r="XFD{n}"/></row>' for n in range(2, 40)), "500,000 cells"),
-    ],
-    ids=["a far row", "a long row", "many cells", "far columns"],
-)
-def test_an_oversized_workbook_is_refused(parse, monkeypatch, rows, limit):
-    monkeypatch.setattr(workbooks, "MOST_CELLS", 500_000)
-    with pytest.raises(InputError, match=f"more than the limit of {limit}"):
-        parse(with_rows(rows))
-
-
 def test_a_long_value_in_parquet_is_refused_before_it_is_copied_for_each_row(parse):
     texts = pyarrow.DictionaryArray.from_arrays([0] * 300, ["tea " * 300_000])
     with pytest.raises(InputError, match="'text' is over the limit of 1,000,000 bytes"):
         parse(parquet({"text": texts}, store_schema=False, dictionary_pagesize_limit=2**30))
-
-
-@pytest.mark.parametrize(
-    "expected",
-    [
-        ["Fine tea", "\n", "Grim view", "\r\n", "Cold pie"],
-        [
-            "It began well.",
-            " ",
-            "Then it went flat :(",
-            " ",
-            "The tea was cold.",
-            " ",
-            "The pie was fine :)",
-        ],
-        ['"The tea was cold.', " ", 'The pie was fine."'],
-        [
-            "The tea was cold.",
-            " ",
-            "(It's Dr. Lee's.)",
-            " ",
-            "\u201cThe pie wasn't.",
-            " ",
-            "So we left.\u201d",
-        ],
-        ["Fine tea \U0001f60d", " ", "Grim view"],
-    ],
-)
-def test_where_sentences_end(expected):
-    text = "".join(expected)
-    assert [text[slice(*span)] for span in sentences(text)] == expected[::2]
-
-
-def test_markup_and_what_is_ignored_do_not_reach_the_model():
-    model, plain = load(MODEL), "tea & view great"
-    text = "<p>View awful<br />tea &amp; <b>view</b> great</p> Tea: 1, View: 2"
-    (found,) = model.analyze([text], "tea & view", split=True, ignore=r"\w+: \d,?")
-    assert found["probabilities"] == model.predict(plain, "tea & view")[0]["probabilities"]
-    assert (found["text"], found["aspect"]) == (text, "tea &amp; <b>view")
-    assert text[found["sentence_start"] : found["sentence_end"]] == "tea &amp; <b>view</b> great"
-    assert [len(model.analyze([text], "tea", ignore=each)) for each in ([], r"Tea: \d")] == [2, 1]
-    with pytest.raises(InputError, match="is not a regular expression"):
-        model.analyze([text], "tea", ignore="(")
-
-
-@given(
-    st.lists(
-        st.sampled_from(["<br>", "&amp;", "&#x1F60D;", "<i>", "&nosuch;", "<3", "a", " "]),
-        max_size=8,
-    )
-)
-def test_each_cleaned_character_leads_back_to_its_source(parts):
-    cleaned = Cleaned(Example(text := "".join(parts), ""), [], Notes())
-    for at, character in enumerate(cleaned.example.text):
-        assert without_markup(text[slice(*cleaned.in_original((at, at + 1)))]) == character

@@ -68,6 +68,16 @@ def test_terms_are_found_with_offsets_into_the_whole_text(trained, aalstm):
     assert load(trained["term"]).analyze([REVIEW]) == found
 
 
+def test_escaped_line_breaks_end_sentences_and_found_terms_are_words(trained, monkeypatch):
+    model, text = load(trained["term"]), r"Tea lovely\nStaff awful\n\nView grim"
+    found = [(each["aspect"], each["sentence_start"]) for each in model.analyze([text])]
+    assert found == [("Tea", 0), ("Staff", 12), ("View", 27)]
+    marked = {"found": [("tea \U0001f924..", (0, 7)), (":D", (8, 10))]}
+    monkeypatch.setattr(type(model.finder), "predictions", lambda *_: [marked])
+    (found,) = model.analyze(["tea \U0001f924.. :D"], split=False)
+    assert (found["aspect"], found["start"], found["end"]) == ("tea", 0, 3)
+
+
 def test_a_category_that_is_not_mentioned_is_not_rated(trained):
     model = load(trained["category"])
     found = [(each["aspect"], each["label"]) for each in model.analyze([REVIEW])]

@@ -13,6 +13,7 @@ from aalstm_absa.data.example import LONGEST_TEXT, Example
 from aalstm_absa.data.source import LONGEST_RECORD
 
 from . import reviews as r
+from .reviews import notes
 
 EXAMPLES = [
     Example('The crème brûlée, "small"; fine.', "crème brûlée", (4, 16), "neutral"),
@@ -96,7 +97,7 @@ def test_any_text_comes_back(parse, writer, examples):
 def test_any_stripped_line_comes_back(parse, writer, examples):
     assume(all(example.text == example.text.strip() for example in examples))
     assume(not examples[0].text.startswith("\ufeff"))  # which there is a byte-order mark
-    assert parse(writer(examples)).examples == examples
+    assert parse(writer(examples), zero_label="neutral").examples == examples
 
 
 @pytest.mark.parametrize("writer", [*WRITERS, r.as_parsed])
@@ -177,10 +178,40 @@ def test_accents_match_however_they_are_encoded(parse):
 
 
 def test_several_marks_in_a_line(parse):
-    (filled,) = parse("$T$ -LRB- $T$ -RRB-\ntea\n0").examples
+    (filled,) = parse("$T$ -LRB- $T$ -RRB-\ntea\n0", zero_label="neutral").examples
     assert filled == Example("tea ( tea )", "tea", (0, 3), "neutral")
     tagged = parse("[B-ASP]tea[E-ASP], [B-ASP]pie[E-ASP] $LABEL$ Positive, -1").examples
     assert [(e.span, e.label) for e in tagged] == [((0, 3), "positive"), ((5, 8), "negative")]
+
+
+def as_spark(examples, delimiter):
+    def cell(value):
+        if not set(text := str(value)) & {'"', "\n", delimiter}:
+            return text
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    rows = [r.record(examples[0]), *(r.record(example).values() for example in examples)]
+    return "".join(delimiter.join(map(cell, row)) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@given(examples=_examples(st.sampled_from('a ",\n\t')))
+def test_quotes_escaped_with_a_backslash(parse, delimiter, examples):
+    assert parse(as_spark(examples, delimiter)).examples == examples
+
+
+@pytest.mark.parametrize(
+    ("cells", "texts"),
+    [
+        ([r'"A \"tea\".\nC:\\"', r'"tea, C:\\"'], ['A "tea".\\nC:\\', "tea, C:\\"]),
+        (['"tea, C:\\"', '"A ""tea"""'], ["tea, C:\\", 'A "tea"']),
+        ([r'"A \""tea\"""', r'"tea 9\"""'], [r"A \"tea\"", r"tea 9\""]),
+    ],
+    ids=["escaped", "doubled", "doubled after a backslash"],
+)
+def test_other_backslashes_stay(parse, cells, texts):
+    data = parse("text,aspect,label\n" + "".join(f"{cell},tea,yes\n" for cell in cells))
+    assert [example.text for example in data.examples] == texts
 
 
 def test_quotes_in_an_unquoted_tsv(parse):
@@ -257,3 +288,74 @@ def test_a_broken_file_is_named_with_its_line_and_cause(parse, message):
 def test_the_command_gives_one_line_for_a_missing_file(aalstm):
     result = aalstm("data", "convert", "absent.csv", fails=True)
     assert result.err == "error: absent.csv: No such file or directory\n"
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_rows_between_two_stray_quotes(parse, delimiter):
+    rows = ["text|aspect|label", '"Good pie|pie|yes', "Flat cola|cola|no", 'A tray of 9"|tray|yes']
+    examples = parse("\n".join(rows).replace("|", delimiter)).examples
+    assert [example.aspect for example in examples] == ["pie", "cola", "tray"]
+
+
+def test_a_text_of_several_lines_stays_one(parse):
+    data = parse('text,aspect,label\n"Hot, fresh, cheap\nGood pie",pie,yes\n')
+    assert [example.text for example in data.examples] == ["Hot, fresh, cheap\nGood pie"]
+    assert "may be rows" in notes(data)
+    assert "may be rows" in notes(parse('text,aspect,label\n"A pie,pie,no\nA, b,b,no\n9",9,no'))
+
+
+@pytest.mark.parametrize(
+    ("content", "aspects", "note"),
+    [
+        ("a $T$\ntea\n1\nHot pie\npie\n-1\nb $T$\njam\n0", ["tea", "pie", "jam"], "no $T$"),
+        ("Hot pie\npie\nNegative\nb $T$\njam\n0", ["pie", "jam"], "no $T$"),
+        ("a $T$\n\n1\nb $T$\njam\n0\nc $T$\ntea", ["jam"], "lacks one of its three: 4"),
+        ("[B-ASP]pie[E-ASP], more [B-ASP]Pie[E-ASP] $LABEL$ 1", ["pie"], "marked twice"),
+        ("[B-ASP]a[E-ASP] [B-ASP]b[E-ASP] $LABEL$ 1\n[B-ASP]c[E-ASP] $LABEL$ 1", ["c"], "dropped"),
+        ("no mark $LABEL$ 1\n[B-ASP]b $LABEL$ 1\n[B-ASP]c[E-ASP] $LABEL$ 1", ["c"], "[E-ASP]: 2"),
+    ],
+)
+def test_one_bad_record_does_not_stop_a_file(parse, content, aspects, note):
+    data = parse(content, zero_label="neutral")
+    assert [example.aspect for example in data.examples if example.span] == aspects
+    assert note in notes(data)
+
+
+def test_triplets(parse):
+    text = "Fish cake not bad , cheap ; tea hot , weak"
+    triplets = (
+        "[([0, 1], [2, 3], 'POS'), ([0, 1], [5], 'POS'), ([7], [8], 'POS'), ([7], [10], 'NEG')]"
+    )
+    content = f"{text}####{triplets}\nWe left .####[]\n"
+    for name, save in SAVED.items():
+        assert parse(save(content)).examples == [Example(text, "Fish cake", (0, 9), "positive")], (
+            name
+        )
+    found = parse(content, task="opinion").examples
+    assert [[text[slice(*span)] for span in each.opinions] for each in found] == [
+        ["not bad", "cheap"],
+        ["hot", "weak"],
+    ]
+    for broken, message in ("a####[([1], [0], 'POS')]", "no word 1"), ("a####[([0], 5)]", "a list"):
+        with pytest.raises(InputError, match=message):
+            parse(broken)
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "named"),
+    [
+        ("ISO-8859-1", "latin-1", None),
+        ("UTF-8", "cp1252", "cp1252"),
+        ("UTF-16", "utf-8", None),
+        ("UTF-8", "utf-32", None),
+        ("UTF-8", "utf-16", "cp1252"),
+        ("UTF-8", "utf-8-sig", "cp1252"),
+        ("UTF-8", "utf-16-le", "utf-16-le"),
+        ("UTF-8", "mac_roman", "mac_roman"),
+    ],
+)
+def test_a_mark_comes_before_the_named_encoding_and_that_before_a_declaration(
+    parse, declared, saved, named
+):
+    content = r.as_xml(EXAMPLES[:2]).replace("UTF-8", declared).encode(saved)
+    assert parse(content, encoding=named).examples == EXAMPLES[:2]

@@ -32,7 +32,7 @@ def convert(
     is_opinion = task == "opinion"
     options = ReadOptions(task, is_opinion, keep_conflict, row_wise=row_wise, **reading)
     source = Reading(options)
-    data = read(file, options) if is_opinion else None  # whole, since rows may be merged
+    data = read(file, options, as_written=True) if is_opinion else None  # rows may be merged
     for example in data.examples if data else stream(file, source):
         if example.label is None and not is_opinion:
             source.notes.add("kept without a label")

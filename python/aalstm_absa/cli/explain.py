@@ -22,11 +22,11 @@ def explain(
     from ..explain import explanation, page, view
     from ..io.storage import write_page
     from ..models.folder import load
+    from ..predict.analysis import Analysis
 
     model, notes = load(folder, device), Notes()
-    explanations = [
-        explanation.explain(model, e, notes) for e in model.examples(text, aspect, notes)
-    ]
+    examples = Analysis(model).given(text, aspect, notes)
+    explanations = [explanation.explain(model, example, notes) for example in examples]
     if html:
         write_page(html, page.page(model.description.model, explanations))
     for index, found in enumerate(explanations):

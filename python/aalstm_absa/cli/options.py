@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
-from ..data.reading import MOST_TITLE_ROWS, Role
+from ..data.reading import MOST_TITLE_ROWS, Role, ZeroLabel
 from ..errors import InputError
 from ..io import terminal
 from ..models.settings import Precision, Schedule, Selection
@@ -41,6 +41,9 @@ HeaderRow = Annotated[
     int | None,
     Option(min=0, max=MOST_TITLE_ROWS + 1, help="The line of a table's names; 0 if it has none."),
 ]
+Zero = Annotated[
+    ZeroLabel | None, Option(help="What 0 means in a $T$ or [B-ASP] file in which no label is -1.")
+]
 KeepConflict = Annotated[bool, Option("--keep-conflict", help='Keep the label "conflict".')]
 
 Vectors = Annotated[Path | None, Option(help="GloVe or word2vec, plain or compressed.")]
@@ -55,28 +58,28 @@ Select = Annotated[
 
 
 Command = Callable[..., None]
-Reading = dict[str, Any]  # `encoding`, `columns` and `header_row`
+Reading = dict[str, Any]  # `columns`, and any of `encoding`, `header_row` and `zero_label`
 
 _CHOOSE_THE_DATA = ("--text", "--train", "--dev", "--test", "--by")
 _ROLES: tuple[Role, ...] = ("text", "aspect", "label", "start", "end", "opinion", "id")
 
 
 def reads_files(*roles: Role) -> Callable[[Command], Command]:
-    """Gives a command --encoding, --header-row and each --ROLE-column, as `reading`."""
+    """Gives a command each --ROLE-column and the other options for reading, as `reading`."""
     roles = roles or _ROLES
     options: dict[str, Any] = {"encoding": Encoding, "header_row": HeaderRow}
+    options |= {"zero_label": Zero} if "label" in roles else {}
+    plain = list(options)
     for role in roles:
         help = f"The {role} column's name or number." + " '' for none." * (role != "text")
         options[f"{role}_column"] = Annotated[str | None, Option(metavar="NAME", help=help)]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def run(encoding: str | None, header_row: int | None, **values: Any) -> None:
+        def run(**values: Any) -> None:
             columns = given(**{role: values.pop(f"{role}_column") for role in roles})
-            command(
-                **values,
-                reading={"encoding": encoding, "columns": columns, "header_row": header_row},
-            )
+            reading = given(columns=columns, **{name: values.pop(name) for name in plain})
+            command(**values, reading=reading)
 
         *own, last = inspect.signature(command).parameters.values()
         added = [last.replace(name=n, default=None, annotation=kind) for n, kind in options.items()]

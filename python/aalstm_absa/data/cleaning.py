@@ -1,81 +1,156 @@
-"""A text as a model reads it: without markup or what the user leaves out, and with a way back."""
+"""The one way from a user's text to the text that a model reads, with a way back for offsets.
+
+Training, evaluation, prediction and explanation all take their examples from `prepared`.
+"""
 
 import html
+import json
 import re
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from html.entities import html5
+from typing import Any
 
 from ..errors import InputError, quote
-from .example import Example, Span, trimmed
-from .notes import Notes
+from .example import SURROGATE, Example, Span, trimmed
 
-# Only HTML's own names, so that "<3" and "<sigh>" stay. The first group ends a sentence.
+Edit = tuple[int, int, str]  # what takes the place of a span
+
+# Only HTML's own names, so that "<3" and "<sigh>" stay. An export that was exported again has two
+# backslashes for one.
 _MARKUP = re.compile(
-    r"</?(?:(br|p|div|li|ul|ol|hr|h[1-6]|blockquote)|a|b|i|u|em|strong|span|font)"
-    r"(?:\s+[\w-]+=[^<>]{0,2000})?\s*/?>|&#?\w{1,32};",
-    re.IGNORECASE,
+    r"""
+      (?P<tag>(?i:</?(?:(?P<block>br|p|div|li|ul|ol|hr|h[1-6]|blockquote|table|tr|td)
+                       |a|b|i|u|em|strong|span|font|img)(?:\s+[\w-]+=[^<>]{0,2000})?\s*/?>))
+    | &(?:amp;)*(?P<entity>\#\d{1,8};|\#[xX][\da-fA-F]{1,8};|\w{1,32};)
+    | (?P<literal>(?<!\w)[A-Za-z]:\\(?!\\?(?:r\\|n[^a-z]))\S*  # a path, as in C:\new
+                 |(?<=[A-Za-z])\\[rt](?=[a-z]))                # a slash, as in coffee\tea
+    | (?P<line>(?:\\{1,2}r)?\\{1,2}n|\\{1,2}r|_x000[AD]_)
+    | (?P<tab>\\{1,2}t)
+    | \\{1,3}(?P<quote>["'])
+    | (?P<units>(?:\\{1,2}u[\da-fA-F]{4})+)
+    """,
+    re.VERBOSE,
 )
+_MOST_PASSES = 4  # markup may itself be escaped, as in &lt;br&gt;
 
 
-@lru_cache(maxsize=1)
-def patterns_from(expressions: tuple[str, ...]) -> list[re.Pattern[str]]:
+@dataclass(frozen=True)
+class PlainText:
+    text: str
+    # Where each of its characters begins and ends in the user's text. None if the two are alike.
+    _origins: "tuple[array[int], array[int]] | None" = None
+
+    def in_original(self, span: Span) -> Span:
+        if not self._origins:
+            return span
+        return self._origins[0][span[0]], self._origins[1][span[1] - 1]
+
+    def from_original(self, span: Span) -> Span | None:
+        """None if nothing is left of it."""
+        if not self._origins:
+            return span
+        starts, ends = self._origins
+        return trimmed(self.text, (bisect_left(starts, span[0]), bisect_right(ends, span[1])))
+
+    def edited(self, edits: Iterable[Edit]) -> "PlainText":
+        if not (edits := sorted(edits)):
+            return self
+        size = len(self.text)
+        old = self._origins or (array("i", range(size)), array("i", range(1, size + 1)))
+        parts, starts, ends, at = [], array("i"), array("i"), 0
+        for start, end, new in edits:
+            if start >= at:  # or else it overlaps the last one
+                parts += [self.text[at:start], new]
+                starts += old[0][at:start] + old[0][start : start + 1] * len(new)
+                ends += old[1][at:start] + old[1][end - 1 : end] * len(new)
+            at = max(at, end)
+        text = "".join([*parts, self.text[at:]])
+        return PlainText(text, (starts + old[0][at:], ends + old[1][at:]))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    original: Example
+    example: Example  # for the model; its text and aspect are blank if the aspect was left out
+    plain: PlainText
+
+    def restored(self, found: dict[str, Any], shift: int = 0) -> dict[str, Any]:
+        """A prediction for the part of `example` from `shift` on, in terms of the user's text."""
+
+        def in_original(start: int, end: int) -> Span:
+            return self.plain.in_original((start + shift, end + shift))
+
+        found = found | {"text": self.original.text}
+        if found["start"] is not None:
+            start, end = in_original(found["start"], found["end"])
+            found |= {"aspect": self.original.text[start:end], "start": start, "end": end}
+        if found.get("opinions"):
+            found["opinions"] = [list(in_original(*span)) for span in found["opinions"]]
+        return found
+
+
+def prepared(example: Example, ignored: tuple[re.Pattern[str], ...] = ()) -> Prepared:
+    r"""The example without markup, escapes or what `ignored` matches, and with its spans moved.
+
+    >>> given = Example(r"Hi.\nFish &amp; chips!", "Fish &amp; chips", (5, 21))
+    >>> prepared(given).example.as_record()
+    {'text': 'Hi.\nFish & chips!', 'aspect': 'Fish & chips', 'start': 4, 'end': 16}
+    """
+    # A file's parse is of the words as they are.
+    plain = PlainText(example.text) if example.parse else plain_text(example.text, ignored)
+    if plain.text == example.text:
+        return Prepared(example, example, plain)
+    text, span = plain.text, example.span and plain.from_original(example.span)
+    if not text.strip() or (example.span and not span):
+        return Prepared(example, replace(example, text="", aspect="", span=None), plain)
+    aspect = text[slice(*span)] if span else example.aspect
+    opinions = example.opinions and tuple(filter(None, map(plain.from_original, example.opinions)))
+    moved = replace(example, text=text, aspect=aspect, span=span, opinions=opinions)
+    return Prepared(example, moved, plain)
+
+
+@lru_cache(maxsize=4)  # a text's aspects come together
+def plain_text(text: str, ignored: tuple[re.Pattern[str], ...] = ()) -> PlainText:
+    """What is ignored ends a sentence."""
+    left_out = [(*m.span(), "\n") for pattern in ignored for m in pattern.finditer(text) if m[0]]
+    plain = PlainText(text).edited(left_out)
+    for _ in range(_MOST_PASSES):
+        if not (edits := list(_edits(plain.text))):
+            break
+        plain = plain.edited(edits)
+    return plain
+
+
+def without_markup(text: str) -> str:
+    return plain_text(text).text if _MARKUP.search(text) else text
+
+
+def patterns_from(expressions: Sequence[str]) -> tuple[re.Pattern[str], ...]:
     try:
-        return [re.compile(each) for each in expressions]
+        return tuple(map(re.compile, expressions))
     except re.error as error:
         raise InputError(
             f"--ignore {quote(error.pattern)} is not a regular expression: {error}"
         ) from None
 
 
-def without_markup(text: str) -> str:
-    return _MARKUP.sub(_plain, text)
-
-
-def _plain(markup: re.Match[str]) -> str:
-    return html.unescape(markup[0]) if markup[0].startswith("&") else "\n" * bool(markup[1])
-
-
-class Cleaned:
-    def __init__(self, original: Example, ignored: Sequence[re.Pattern[str]], notes: Notes) -> None:
-        self.original = self.example = original
-        # Where each character of the cleaned text begins and ends in the original.
-        self._starts: list[int] = []
-        self._ends: list[int] = []
-        edits = (
-            [] if original.parse else sorted(_edits(original.text, ignored))
-        )  # a parse is of the words as they are
-        if not edits:
-            return
-        parts, at = [], 0
-        for start, end, new in [*edits, (len(original.text), len(original.text), "")]:
-            if start < at:  # it overlaps the last one
-                start, new = at, ""
-            parts += [original.text[at:start], new]
-            self._starts += [*range(at, start), *[start] * len(new)]
-            self._ends += [*range(at + 1, start + 1), *[end] * len(new)]
-            at = max(at, end)
-        self.example = self._moved("".join(parts), notes)
-
-    def in_original(self, span: Span) -> Span:
-        return (self._starts[span[0]], self._ends[span[1] - 1]) if self._starts else span
-
-    def _moved(self, text: str, notes: Notes) -> Example:
-        row = self.original
-        if row.span is None:
-            return replace(row, text=text, aspect=row.aspect if text.strip() else "")
-        moved = bisect_left(self._starts, row.span[0]), bisect_right(self._ends, row.span[1])
-        if span := trimmed(text, moved):
-            return replace(row, text=text, aspect=text[slice(*span)], span=span)
-        notes.add("given no label, since its aspect is in markup or in what --ignore leaves out")
-        return replace(row, text="", aspect="", span=None)
-
-
-def _edits(text: str, ignored: Sequence[re.Pattern[str]]) -> Iterator[tuple[int, int, str]]:
-    """What is left out ends a sentence."""
-    for pattern in ignored:
-        yield from ((*found.span(), "\n") for found in pattern.finditer(text) if found[0])
+def _edits(text: str) -> Iterator[Edit]:
     for found in _MARKUP.finditer(text):
-        if (plain := _plain(found)) != found[0]:
-            yield *found.span(), plain
+        if (new := _meaning(found)) != found[0]:
+            yield *found.span(), new
+
+
+def _meaning(found: re.Match[str]) -> str:
+    if name := found["entity"]:
+        # html.unescape would also read the start of "&notes;" as a character.
+        return html.unescape(f"&{name}") if name[0] == "#" or name in html5 else f"&{name}"
+    if found["units"]:
+        text: str = json.loads('"' + found[0].replace("\\\\", "\\") + '"')
+        return SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
+    if found["line"] or found["block"]:
+        return "\n"
+    return "\t" if found["tab"] else found["quote"] or found["literal"] or ""

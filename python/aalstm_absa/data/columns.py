@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+import regex
+
 from ..errors import InputError, quote, quote_all
 from . import opinions
 from .example import LONGEST_NAME, LONGEST_TEXT, Example, trimmed
 from .mentions import cuts_a_word
 from .notes import Notes
-from .offsets import span_from, span_in, whole_number
+from .offsets import is_missing, span_from, span_in, whole_number
 from .reading import Reading, ReadOptions, Role
 from .source import LineError
 
@@ -55,6 +57,12 @@ _USUAL: dict[Role, list[str]] = {
     "strategy": ["strategy"],
 }
 _CATEGORY = ["category", "aspect_category"]
+# Numbers, each with at most one word, as in "1.2K reviews", "4 out of 5" or a date; flags; links.
+_NO_TEXT = regex.compile(
+    r"\W*+(?:\d[\d\W]*+(?:out of|(?:[km]\b\W*+)?\p{L}++)?+\W*+)++"
+    r"|true|false|(?:https?://|www\.)\S++",
+    regex.IGNORECASE,
+)
 _FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)")
 
 
@@ -88,9 +96,7 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
     if reading.unseen_columns and reading.has_header:
         raise _no_column(line, min(reading.unseen_columns), names)
     for role in _USUAL:
-        if options.ignores_answers and role in ("label", "strategy"):
-            continue
-        if options.ignores_aspects and role in ("start", "end", "location", "ordinal"):
+        if role in options.ignored and role != "aspect":  # which still shows a repeated text
             continue
         found = candidates(names, role, options)
         if len(found) > 1 and role == "strategy":  # then they are not a robustness set's
@@ -122,7 +128,7 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
             advice = f"name it with --{role}-column"
             if role == "aspect" and set(map(key_of, names)) & set(map(key_of, _CATEGORY)):
                 advice += ", or use --task category"
-            if role == "aspect" and options.ignores_answers:
+            if role == "aspect" and "label" in options.ignored:
                 advice += f", {FINDER_ADVICE}"
             if role == "label" and set(map(key_of, names)) & set(map(key_of, _USUAL["opinion"])):
                 advice += ", or use --task opinion"
@@ -134,19 +140,31 @@ def choose(line: int, names: Sequence[str], reading: Reading) -> dict[Role, int]
 def _tell(names: dict[Role, str], reading: Reading) -> None:
     """Says which columns are used for what, unless their names already do."""
     options = reading.options
-    if options.ignores_aspects:
+    if "aspect" in options.ignored:
         names.pop("aspect", None)
     if any(
         key_of(name).removesuffix("s") != key_of(role).removesuffix("s")
         for role, name in names.items()
     ):
         used = ", ".join(f"{role} from {quote(name)}" for role, name in names.items())
-        is_doubtful = options.ignores_answers and key_of(names.get("aspect", "aspect")) != "aspect"
-        advice = "; --find-aspects passes those aspects over" * (is_doubtful and options.bare_texts)
+        is_doubtful = options.bare_texts and key_of(names.get("aspect", "aspect")) != "aspect"
+        advice = "; --find-aspects passes those aspects over" * is_doubtful
+        advice *= "label" in options.ignored
         reading.notes.add(f"read {used}{advice}", kind="fact")
-    role: Role = "aspect" if "aspect" in names else "start"
-    if role in names and role not in options.columns:
-        reading.guessed_aspect = role, names[role]
+    roles: set[Role] = {"text", "aspect" if "aspect" in names else "start"}
+    reading.guessed |= {role: names[role] for role in roles & names.keys() - options.columns.keys()}
+
+
+def check_texts(texts: Sequence[str], reading: Reading) -> None:
+    """A column such as `reviews` or `comments` may hold their number, or a link to them."""
+    name = reading.guessed.get("text", "text")
+    filled = [text.strip() for text in texts if not is_missing(text.strip(" -"))]
+    others = [text for text in filled if len(text) < LONGEST_NAME and _NO_TEXT.fullmatch(text)]
+    if key_of(name) != "text" and 2 * len(others) > len(filled):
+        raise InputError(
+            f"the column {quote(name)} was taken for the texts, but it holds values such as "
+            f"{quote(others[0])}. Name the column of texts with --text-column"
+        )
 
 
 def column_named(wanted: str, names: Sequence[str]) -> str | None:
@@ -187,12 +205,7 @@ def example_from(
         span = span_from(line, cells.get("start", ""), cells.get("end", ""), aspect)
     except LineError as error:
         options = reading.options
-        if (
-            "aspect" in cells
-            or options.labelled
-            or not options.bare_texts
-            or "start" in options.columns
-        ):
+        if "aspect" in cells or "start" in options.columns or not options.takes_texts:
             raise InputError(
                 f"{error}; if that column is no offset, give --start-column ''"
             ) from None

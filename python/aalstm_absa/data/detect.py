@@ -65,12 +65,11 @@ def _from_text(
 
 def _find_start(head: list[Line], path: Path, reading: Reading) -> tuple[int, Reader]:
     options = reading.options
-    takes_texts = options.bare_texts and not options.labelled
-    may_be_lines = takes_texts and path.suffix.lower() == ".txt" and not options.columns
+    may_be_lines = options.takes_texts and path.suffix.lower() == ".txt" and not options.columns
     if options.header_row is None:
         start, header = _marked_start(head), _header(head, may_be_lines, reading)
         if start and header:  # below a header, a mark is in somebody's review
-            is_sure = takes_texts or headers.known_names(header.cells, options) > 1
+            is_sure = options.takes_texts or headers.known_names(header.cells, options) > 1
             header = header if is_sure and header.at < start[0] else None
         if header:
             headers.check_titles(header.above, (head[header.at][0], header.cells))

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, quote
+from .cleaning import prepared
+from .columns import check_texts
 from .detect import raw_examples
 from .example import Example
 from .labels import CONFLICT
@@ -18,6 +20,8 @@ from .opinions import MOST_OPINIONS
 from .reading import Reading, ReadOptions
 
 Source = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
+
+_ROWS_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ def stream(source: Source, reading: Reading) -> Iterator[Example]:
     return _wanted(source, _checked(source, reading), reading)
 
 
-def read(source: Source, options: ReadOptions) -> Dataset:
-    everything = list(_checked(source, reading := Reading(options)))
+def read(source: Source, options: ReadOptions, as_written: bool = False) -> Dataset:
+    """Its texts are as a model reads them, unless they are wanted `as_written`."""
+    rows = _checked(source, reading := Reading(options))
+    everything = list(rows if as_written else _prepared(rows, reading.notes))
     if reading.merges_rows:
         everything = _merged(everything, reading.notes)
     aspects: dict[str, list[Example]] = {example.text: [] for _, example in everything}
@@ -54,14 +60,23 @@ def _checked(source: Source, reading: Reading) -> Iterator[tuple[int, Example]]:
             rows = raw_examples(Path(source).expanduser(), reading)
         else:
             rows = read_records(source, reading)
-        for line, raw in rows:
-            if example := reading.checked(line, raw):
-                yield line, example
+        checked = ((line, raw.text, reading.checked(line, raw)) for line, raw in rows)
+        first = list(islice(checked, _ROWS_SAMPLED))
+        check_texts([text for _, text, _ in first], reading)
+        yield from ((line, example) for line, _, example in chain(first, checked) if example)
         if reading.unseen_columns:
             raise InputError(f"no column is named {quote(min(reading.unseen_columns))}")
     except InputError as error:
         raise InputError(f"{name_of(source)}: {error}") from None
     reading.labels.report_slips(reading.notes)
+
+
+def _prepared(rows: Iterable[tuple[int, Example]], notes: Notes) -> Iterator[tuple[int, Example]]:
+    for line, row in rows:
+        if (example := prepared(row).example).text or not row.text:
+            yield line, example
+        else:
+            notes.dropped("its text or its aspect is nothing but markup", line)
 
 
 def _merged(rows: list[tuple[int, Example]], notes: Notes) -> list[tuple[int, Example]]:

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
+from typing import Any
 
-from ..errors import quote
+from ..errors import InputError, quote
 from .notes import Notes
 
 CONFLICT = "conflict"
@@ -23,6 +25,22 @@ def label_name(label: str) -> str:
     if _NUMBER.fullmatch(number := label.replace("\N{MINUS SIGN}", "-")):
         return f"{Decimal(number.replace(',', '.')).normalize() + 0:f}"
     return "" if label in MISSING else label
+
+
+def with_class_names(record: Any, names: Mapping[str, Sequence[str]]) -> Any:
+    """Hugging Face's ClassLabel holds an index into its column's names, or -1 for no label."""
+    if not (names and isinstance(record, Mapping)):
+        return record
+    named = dict(record)
+    for column in names.keys() & named.keys():
+        value, classes = named[column], [*names[column], None]
+        value = value.tolist() if hasattr(value, "tolist") else value  # a tensor, or NumPy's
+        if isinstance(value, int | float) and value == value:
+            if value not in range(-1, len(classes) - 1):
+                cause = f"but its ClassLabel has {len(classes) - 1} names"
+                raise InputError(f"{quote(column)} holds {value}, {cause}")
+            named[column] = classes[int(value)]
+    return named
 
 
 class LabelTally:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 
 from ..errors import quote
 from .example import LONGEST_TEXT, Example
@@ -21,6 +22,14 @@ _BRACKET = re.compile(f"-({'|'.join(_BRACKETS)})-", re.IGNORECASE | re.ASCII)
 
 
 def read_three_line(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
+    return _with_polarities(_three_line(stream, reading), reading)
+
+
+def read_tagged(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
+    return _with_polarities(_tagged(stream, reading), reading)
+
+
+def _three_line(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
     lines, known_labels = filled_lines(stream), {*_POLARITIES, *_POLARITIES.values(), CONFLICT}
     record: list[Line] = []
     while record := record + list(islice(lines, 3 - len(record))):
@@ -42,11 +51,13 @@ def read_three_line(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[
         if len(parts) == 1:
             reading.notes.add("no $T$, so the aspect was searched for", number)
         span = (len(parts[0]), len(parts[0]) + len(aspect)) if len(parts) > 1 else None
-        polarity = _polarity(label_number, label, reading)
-        yield number, Example(aspect.join(parts), aspect, span, polarity)
+        yield (
+            number,
+            Example(aspect.join(parts), aspect, span, _label(label_number, label, reading)),
+        )
 
 
-def read_tagged(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
+def _tagged(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Example]]:
     for number, line in filled_lines(stream):
         sentence, *rest = _LABELS.split(_with_brackets(number, line, reading), maxsplit=1)
         parts = TAG.split(sentence.rstrip())  # text, "B", aspect, "E", text, ...
@@ -61,14 +72,14 @@ def read_tagged(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int,
                 "one label for an aspect marked twice, so the first was taken", number
             )
         elif len(labels) != len(aspects):
-            if not reading.options.ignores_answers:
+            if "label" not in reading.options.ignored:
                 reading.notes.dropped("not one label for each aspect", number)
                 continue
             labels = [""] * len(aspects)
         text, end = "".join(texts), 0
         for before, aspect, label in zip(texts[::2], aspects, labels, strict=False):
             start, end = end + len(before), end + len(before) + len(aspect)
-            yield number, Example(text, aspect, (start, end), _polarity(number, label, reading))
+            yield number, Example(text, aspect, (start, end), _label(number, label, reading))
 
 
 def _with_brackets(line: int, text: str, reading: Reading) -> str:
@@ -78,10 +89,35 @@ def _with_brackets(line: int, text: str, reading: Reading) -> str:
     return text
 
 
-def _polarity(line: int, label: str, reading: Reading) -> str:
+def _label(line: int, label: str, reading: Reading) -> str:
     """Another number means another scale, on which 0 and 1 would be misread too."""
-    name = label_name(label)
-    is_number = re.fullmatch(r"-?[\d.]+", name)
-    if is_number and name not in _POLARITIES and not reading.options.ignores_answers:
+    name = "" if "label" in reading.options.ignored else label_name(label)
+    if re.fullmatch(r"-?[\d.]+", name) and name not in _POLARITIES:
         raise LineError(line, f"the label is {quote(label)}, expected -1, 0, 1 or a word")
-    return _POLARITIES.get(name, name)
+    return name
+
+
+def _with_polarities(
+    rows: Iterator[tuple[int, Example]], reading: Reading
+) -> Iterator[tuple[int, Example]]:
+    """0 is neutral beside a negative label. Rows wait, from the first 0, until one is seen."""
+    waiting: list[tuple[int, Example]] = []
+    names = _POLARITIES
+    for line, example in rows:
+        waiting.append((line, example))
+        if example.label in ("-1", "negative"):
+            break
+        if waiting[0][1].label != "0":
+            yield _named(waiting.pop(), names)
+    else:
+        if waiting and not reading.options.zero_label:
+            cause = "no label is -1, so 0 may be negative or neutral"
+            advice = "give --zero-label negative, or --zero-label neutral"
+            raise LineError(waiting[0][0], f"{cause}; {advice}")
+        names = names | {"0": reading.options.zero_label or ""}
+    yield from (_named(row, names) for row in chain(waiting, rows))
+
+
+def _named(row: tuple[int, Example], names: dict[str, str]) -> tuple[int, Example]:
+    line, example = row
+    return line, replace(example, label=names.get(example.label or "", example.label))

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import regex
 
+from .cleaning import plain_text, without_markup
 from .example import Span
 from .notes import Notes
 
@@ -31,16 +32,16 @@ _ALIKE = str.maketrans(
 
 
 def mentions(text: str, term: str) -> list[Span]:
-    """As whole words, whatever the case, spacing, quotes, dashes and Unicode normal form."""
+    """As whole words, whatever the markup, case, spacing, quotes, dashes and normal form."""
     if not (words := folded(term).split()):
         return []
-    pattern = re.compile(r"\s+".join(map(re.escape, words)))
-    (searched, origins), found, at = _with_origins(text), [], 0
+    pattern, plain = re.compile(r"\s+".join(map(re.escape, words))), plain_text(text)
+    (searched, origins), found, at = _with_origins(plain.text), [], 0
     while match := pattern.search(searched, at):
-        start, end = origins[match.start()], origins[match.end()]
-        is_whole = start >= 0 and end >= 0 and not cuts_a_word(text, (start, end))
-        found += [(start, end)] * is_whole
-        at = match.end() if is_whole else match.start() + 1
+        span, at = (origins[match.start()], origins[match.end()]), match.start() + 1
+        if min(span) >= 0 and not _cuts_a_word(plain.text, span):
+            found.append(plain.in_original(span))
+            at = match.end()
     return found
 
 
@@ -98,10 +99,15 @@ def spells(text: str, span: Span, term: str) -> bool:
 
 def folded(term: str) -> str:
     """What all spellings of a term have in common."""
-    return " ".join(_fold(term).split())
+    return " ".join(_fold(without_markup(term)).split())
 
 
 def cuts_a_word(text: str, span: Span) -> bool:
+    plain = plain_text(text)
+    return _cuts_a_word(plain.text, plain.from_original(span) or (0, 0))
+
+
+def _cuts_a_word(text: str, span: Span) -> bool:
     return any(_INSIDE_A_WORD.match(text, at) for at in span)
 
 

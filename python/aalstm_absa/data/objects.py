@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import InputError, quote
 from . import columns, json_values
 from .example import Example
+from .labels import with_class_names
 from .reading import Reading, Role
 from .source import LONGEST_RECORD, Line, LineError
 
@@ -33,8 +34,13 @@ def read_records(records: Any, reading: Reading) -> Iterator[tuple[int, Example]
     if isinstance(records, Mapping | bytes) or not isinstance(records, Iterable):
         raise InputError(f"got a {type(records).__name__}, expected a path or a list of records")
     name = reading.options.columns.get("text", "text")
+    features = getattr(records, "features", None)  # of a Hugging Face dataset
+    features = features if isinstance(features, Mapping) else {}
+    classes = {column: kind.names for column, kind in features.items() if hasattr(kind, "int2str")}
     as_mappings = (
-        {name: each} if isinstance(each, str) or not columns.as_text(each) else each
+        {name: each}
+        if isinstance(each, str) or not columns.as_text(each)
+        else with_class_names(each, classes)
         for each in records
     )
     return _examples(((n, None, each) for n, each in enumerate(as_mappings, 1)), reading)

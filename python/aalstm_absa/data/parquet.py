@@ -1,5 +1,6 @@
 """Parquet files. pyarrow is slow to import, so that is put off."""
 
+import json
 from collections.abc import Iterator
 from io import BufferedReader
 from typing import Any, get_args
@@ -7,6 +8,7 @@ from typing import Any, get_args
 from ..errors import InputError, quote
 from . import columns, objects
 from .example import Example
+from .labels import with_class_names
 from .reading import Reading, Role
 from .source import LARGEST_EXPANDED, LONGEST_RECORD, readable_as
 
@@ -27,7 +29,7 @@ def _records(stream: BufferedReader, reading: Reading) -> Iterator[dict[str, obj
     with readable_as("Parquet"):
         file = parquet.ParquetFile(stream)
         names = file.schema_arrow.names
-        used = _used(names, reading)
+        used, classes = _used(names, reading), _class_names(file.schema_arrow.metadata or {})
         # Left as a dictionary, a long value is seen before it is copied for every row.
         file = parquet.ParquetFile(
             stream, read_dictionary=_checked_dictionaries(file.metadata, used)
@@ -35,7 +37,18 @@ def _records(stream: BufferedReader, reading: Reading) -> Iterator[dict[str, obj
         for batch in file.iter_batches(_ROWS_AT_ONCE, columns=used, use_threads=False):
             values = {name: _values(name, batch.column(name)) for name in used}
             for row in range(batch.num_rows):
-                yield {name: values[name][row] if name in values else None for name in names}
+                record = {name: values[name][row] if name in values else None for name in names}
+                yield with_class_names(record, classes)
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Of each ClassLabel column, in a file that Hugging Face's `datasets` wrote."""
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    return {
+        column: kind["names"]
+        for column, kind in features.items()
+        if isinstance(kind, dict) and kind.get("_type") == "ClassLabel" and kind.get("names")
+    }
 
 
 def _used(names: list[str], reading: Reading) -> list[str]:

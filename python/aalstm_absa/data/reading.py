@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
-from ..errors import InputError
+from ..errors import InputError, quote
 from .example import Example, Span, Task, check_text, trimmed
 from .labels import LabelTally, label_name
 from .mentions import locate, mentions, spells
@@ -27,7 +27,10 @@ Role = Literal[
     "opinion_words",
     "strategy",
 ]
+ZeroLabel = Literal["negative", "neutral"]
 
+ANSWERS: tuple[Role, ...] = ("label", "strategy", "opinion", "opinion_words")
+ASPECTS: tuple[Role, ...] = ("aspect", "start", "end", "location", "ordinal")
 MOST_TITLE_ROWS = 50
 _MENTIONS_REMEMBERED = 20_000  # so that memory stays flat
 
@@ -40,12 +43,12 @@ class ReadOptions:
     encoding: str | None = None
     columns: Mapping[Role, str] = field(default_factory=dict)  # names or numbers; "" for none
     row_wise: bool = False  # whether rows that give one aspect's opinions are left apart
-    ignores_answers: bool = False  # labels and opinions, so that a fault in them stops nothing
     bare_texts: bool = False  # whether a text without an aspect is an example, with a blank one
-    ignores_aspects: bool = False  # which makes every text such a one
+    ignored: tuple[Role, ...] = ()  # ANSWERS or ASPECTS, so that a fault in them stops nothing
     keep: tuple[str, ...] | None = None  # columns that must exist; unless None, cells are kept
     keeps_all: bool = False  # cells, in a format whose unused columns are otherwise not read
     header_row: int | None = None  # its line or row; 0 if there is none
+    zero_label: ZeroLabel | None = None  # what 0 is, in a `$T$` or `[B-ASP]` file without a -1
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -53,10 +56,19 @@ class ReadOptions:
         )
         if self.task != "opinion" and ("opinion" in self.columns or self.row_wise):
             raise InputError("--opinion-column and --row-wise are for the task opinion")
+        if self.zero_label not in (None, *get_args(ZeroLabel)):
+            raise InputError(
+                f"zero_label is {quote(self.zero_label)}, expected negative or neutral"
+            )
 
     @property
     def reads_opinions(self) -> bool:
-        return self.task == "opinion" and not self.ignores_answers
+        return self.task == "opinion" and "opinion" not in self.ignored
+
+    @property
+    def takes_texts(self) -> bool:
+        """Whether a file of nothing but texts will do."""
+        return self.bare_texts and not self.labelled
 
 
 class Reading:
@@ -65,7 +77,7 @@ class Reading:
         self.merges_rows = options.reads_opinions and not options.row_wise
         self.has_header = True  # if not, each record has keys of its own
         self.unseen_columns = {*(options.keep or ()), options.columns.get("id", "")} - {""}
-        self.guessed_aspect: tuple[Role, str] | None = None  # a column that only its name chose
+        self.guessed: dict[Role, str] = {}  # the columns that only their names chose
         self.labels, self.strategies = LabelTally(), Strategies(self.notes)
         self.recounted = Recounter(self.notes).recounted
         self._uses: OrderedDict[int, int] = OrderedDict()  # by the hash of a text and a span
@@ -74,13 +86,13 @@ class Reading:
     def checked(self, line: int, raw: Example) -> Example | None:
         """The example with a tidy label and a span that spells its aspect, or None if unusable."""
         options, is_repeat, self._last_text = self.options, raw.text == self._last_text, raw.text
-        if options.ignores_aspects:
+        if "aspect" in options.ignored:
             is_aspect = options.task == "category" or raw.span or mentions(raw.text, raw.aspect)
             if is_repeat and raw.aspect and is_aspect:
                 self.notes.add("skipped, row for a further aspect of the same text", line)
                 return None
             raw = replace(raw, aspect="")
-        label = "" if options.ignores_answers else label_name(raw.label or "")
+        label = "" if "label" in options.ignored else label_name(raw.label or "")
         for name, value in {"text": raw.text, "aspect": raw.aspect, "label": label}.items():
             if value.strip():
                 try:

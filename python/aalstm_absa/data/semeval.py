@@ -128,8 +128,7 @@ def read_xml(stream: Iterator[Line], reading: Reading) -> Iterator[tuple[int, Ex
     yield from handler.ready
     if not handler.sentences:
         raise InputError("is XML, but has no <sentence> as SemEval's files do")
-    takes_texts = reading.options.bare_texts and not reading.options.labelled
-    if not (yielded or handler.ready or takes_texts) and handler.has_aspects:
+    if not (yielded or handler.ready or reading.options.takes_texts) and handler.has_aspects:
         other = "category" if _kind(reading) == "term" else "term"
         raise InputError(f"has no aspect {_kind(reading)}; try --task {other}")
 

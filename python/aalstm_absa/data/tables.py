@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from . import columns, headers, towe
+from .backslashes import EscapedRows
 from .example import Example
 from .headers import Row
 from .mentions import mentions
@@ -98,10 +99,13 @@ def _rows(lines: Iterator[Line], delimiter: str, reading: Reading) -> Iterator[R
     """Each row with the line that it begins on."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD + 1))
     header: list[str] = []
+    lines = escaped = EscapedRows(lines, delimiter, reading.notes)
     for number, line in lines:
         if not header:  # Typed by hand, it has a space after each delimiter.
             spaced, tabs = line.count(delimiter + " ") == line.count(delimiter), line.count("\t")
-        if delimiter == "\t" and _quotes_are_text(line, tabs):
+        if cells := escaped.row(number, line, len(header)):
+            taken: list[Line] = []
+        elif delimiter == "\t" and _quotes_are_text(line, tabs):
             cells, taken = line.rstrip("\r\n").split("\t"), []
         else:
             record = _record(line, lines, taken := [(number, line)])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..data.cleaning import prepared
 from ..data.example import Example
 from ..data.notes import Notes
 from ..models.inputs.alignment import overlapped, word_spans
@@ -13,12 +14,13 @@ from .tracing import GATES, trace
 Word = dict[str, Any]
 
 
-def explain(model: Model[Any], example: Example, notes: Notes | None = None) -> Prediction:
+def explain(model: Model[Any], given: Example, notes: Notes | None = None) -> Prediction:
     """The prediction and its `words`, in the order that the model read them.
 
     A word's saliency is its tokens' share of the whole. A token that the format added is a word
-    without offsets.
+    without offsets. A word is spelt as the model read it, and its offsets index the user's text.
     """
+    example = (cleaned := prepared(given)).example
     features = model.features(example, notes)
     found, spans = trace(model, features), word_spans(example)
     saliency = (found.saliency / found.saliency.sum().clamp(min=1e-30)).tolist()
@@ -29,8 +31,9 @@ def explain(model: Model[Any], example: Example, notes: Notes | None = None) -> 
         else:  # a token may reach over several words, or be only a space
             keys = [spans[index] for index in overlapped(spans, place)]
         for key in keys:
-            start, end = key or (None, None)
-            text = example.text[start:end] if key else _added(model, features["input_ids"][token])
+            start, end = cleaned.plain.in_original(key) if key else (None, None)
+            id = features["input_ids"][token]
+            text = example.text[slice(*key)] if key else _added(model, id)
             new = {"word": text, "start": start, "end": end, "saliency": 0.0}
             word = words.setdefault(key or token, new)
             word["saliency"] += saliency[token] / len(keys)
@@ -39,7 +42,9 @@ def explain(model: Model[Any], example: Example, notes: Notes | None = None) -> 
                     ("gates", "reverse_gates"), found.gates[token], strict=False
                 ):
                     word[name] = dict(zip(GATES, values.tolist(), strict=True))
-    return model.prediction(example, found.shares) | {"words": list(words.values())}
+    return cleaned.restored(model.prediction(example, found.shares)) | {
+        "words": list(words.values())
+    }
 
 
 def _added(model: Model[Any], id: int) -> str:

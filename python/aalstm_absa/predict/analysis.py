@@ -6,22 +6,25 @@ from itertools import islice
 from os import PathLike
 from typing import NamedTuple
 
-from ..data.cleaning import Cleaned, patterns_from
+from ..data.cleaning import Prepared, patterns_from, prepared
 from ..data.columns import as_text, column_named, key_of
 from ..data.example import Example, Span, check_text
 from ..data.files import Source, name_of, stream
 from ..data.mentions import cuts_a_word, folded, mentions, plurals
 from ..data.notes import Notes
-from ..data.reading import Reading, ReadOptions, Role
+from ..data.reading import ANSWERS, ASPECTS, Reading, ReadOptions, Role
 from ..data.sentences import sentence_of, sentences, within
+from ..data.terms import words_within
 from ..errors import InputError, quote
 from .predictor import Prediction, Predictor
 
 _ROWS_AT_ONCE = 512
+_LEFT_OUT = "given no label, since its aspect is in markup or in what --ignore leaves out"
+_NONE_FOUND = "texts in which no aspect was found"
 
 
 class _Query(NamedTuple):
-    part: Span  # of the cleaned text
+    part: Span  # of the prepared text
     example: Example  # whose text is that part
 
 
@@ -38,7 +41,7 @@ class Analysis:
     def __post_init__(self) -> None:
         if self.find_aspects and not self.model.finder:
             raise InputError("this model has no finder; `aalstm train --find-aspects` makes one")
-        patterns_from(tuple(self.ignore))
+        patterns_from(self.ignore)
         for aspect in self.aspects:
             check_text(aspect, "aspect")
             if self.model.task == "category":  # one that it lacks is an error
@@ -53,9 +56,8 @@ class Analysis:
             options,
             task=self.model.task,
             labelled=False,
-            ignores_answers=True,
             bare_texts=self.searches,
-            ignores_aspects=bool(self.aspects) or self.find_aspects,
+            ignored=ANSWERS + ASPECTS if self.aspects or self.find_aspects else ANSWERS,
             keep=tuple(self.keep) or None,
         )
         return Reading(own)
@@ -64,16 +66,19 @@ class Analysis:
         """The rows of one text. Here an aspect that the model cannot take is an error."""
         rows = self.model.examples(text, aspects, notes)
         for row in rows:
-            self.model.features(row)
+            if not (example := prepared(row).example).aspect:
+                raise InputError(f"the text, or the aspect {quote(row.aspect)}, is only markup")
+            self.model.features(example)
         return rows
 
     def rows(self, source: Source, reading: Reading) -> Iterator[Example]:
         """Those of a file, as long as the column that was taken for the aspects looks like them."""
         rows, given, absent = stream(source, reading), 0, 0
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-            role, name = reading.guessed_aspect or (None, "")
+            role: Role = "aspect" if "aspect" in reading.guessed else "start"
+            name = reading.guessed.get(role)
             is_meant = name == "aspect" and not isinstance(source, str | PathLike)  # by a program
-            if role and not is_meant and self.model.task != "category":
+            if name and not is_meant and self.model.task != "category":
                 given += sum(bool(row.aspect) for row in chunk)
                 absent += sum(bool(row.aspect) and not _is_in_text(row, role) for row in chunk)
                 if 2 * absent > given:
@@ -87,9 +92,9 @@ class Analysis:
 
     def predictions(self, rows: Iterable[Example], notes: Notes) -> Iterator[Prediction]:
         """In order and in flat memory. A text without aspects has one, with no aspect."""
-        numbered, ignored = enumerate(rows, 1), patterns_from(tuple(self.ignore))
+        numbered, ignored = enumerate(rows, 1), patterns_from(self.ignore)
         while chunk := dict(islice(numbered, _ROWS_AT_ONCE)):
-            cleaned = {number: Cleaned(row, ignored, notes) for number, row in chunk.items()}
+            cleaned = {number: prepared(row, ignored) for number, row in chunk.items()}
             queries = self._queries({n: each.example for n, each in cleaned.items()}, notes)
             asked = (query.example for each in queries.values() for query in each)
             answers = self.model.predictions(asked, notes)
@@ -97,7 +102,7 @@ class Analysis:
                 for query in queries[number]:
                     yield self._joined(number, row, query.part, next(answers))
                 if not queries[number]:
-                    notes.add("texts in which no aspect was found")
+                    notes.add(_LEFT_OUT if row.original.aspect else _NONE_FOUND)
                     yield self._joined(number, row, None, self.model.prediction(row.example, None))
 
     def _queries(self, rows: dict[int, Example], notes: Notes) -> dict[int, list[_Query]]:
@@ -120,9 +125,9 @@ class Analysis:
             answers = self.model.finder.predictions([query.example for _, query in searched], notes)
             for (number, (part, sentence)), answer in zip(searched, answers, strict=True):
                 queries[number] += [
-                    _Query(part, replace(sentence, aspect=aspect, span=span))
-                    for aspect, span in answer["found"]
-                    if not wanted or folded(aspect) in wanted
+                    _Query(part, each)
+                    for each in _found(sentence, answer["found"])
+                    if not wanted or folded(each.aspect) in wanted
                 ]
         return queries
 
@@ -135,24 +140,14 @@ class Analysis:
         return [replace(row, aspect=row.text[slice(*span)], span=span) for span in sorted(spans)]
 
     def _joined(
-        self, number: int, cleaned: Cleaned, part: Span | None, found: Prediction
+        self, number: int, cleaned: Prepared, part: Span | None, found: Prediction
     ) -> Prediction:
         """With the user's whole text, offsets into it, and the user's columns."""
-        row, shift = cleaned.original, part[0] if part else 0
-
-        def in_text(start: int, end: int) -> Span:
-            return cleaned.in_original((start + shift, end + shift))
-
-        found["text"] = row.text
-        if found["start"] is not None:
-            start, end = in_text(found["start"], found["end"])
-            found |= {"aspect": row.text[start:end], "start": start, "end": end}
-        if found.get("opinions"):
-            found["opinions"] = [list(in_text(*span)) for span in found["opinions"]]
+        found = cleaned.restored(found, part[0] if part else 0)
         if self.numbers_rows and (self.searches or self.split):
-            first, last = cleaned.in_original(part) if part else (None, None)
+            first, last = cleaned.plain.in_original(part) if part else (None, None)
             found |= {"row": number, "sentence_start": first, "sentence_end": last}
-        cells, kept = row.cells or {}, {}
+        cells, kept = cleaned.original.cells or {}, {}
         for wanted in self.keep:
             name = column_named(wanted, list(cells))
             value = None if name is None else cells[name]
@@ -164,6 +159,14 @@ class Analysis:
                 value if is_plain else as_text(value) or None
             )
         return found | kept
+
+
+def _found(sentence: Example, aspects: Iterable[tuple[str, Span | None]]) -> Iterator[Example]:
+    for aspect, marked in aspects:
+        if not marked:  # a category
+            yield replace(sentence, aspect=aspect)
+        elif span := words_within(sentence.text, marked):
+            yield replace(sentence, aspect=sentence.text[slice(*span)], span=span)
 
 
 def _is_in_text(row: Example, given_by: Role) -> bool:

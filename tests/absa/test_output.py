@@ -1,20 +1,22 @@
-"""Writers that meet, files that are not ours, damage, and memory that runs out."""
+"""Files that are written: their formats, writers that meet, and drafts."""
 
 import csv
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 
 import openpyxl
 import pytest
 
-from aalstm_absa import InputError, load
+from aalstm_absa import InputError
 from aalstm_absa.io import output
+from aalstm_absa.io.storage import write_page
 
 from . import reviews
-from .test_training import stopped  # noqa: F401 (a fixture)
+from .reviews import jsonl
 
 
 def test_of_two_writers_one_wins_whole_and_the_other_is_told(tmp_path):
@@ -42,49 +44,6 @@ def test_only_our_own_drafts_are_deleted(train, aalstm, tmp_path):
     assert "another program's" in train("--out", "locked", fails=True).err
     assert all((tmp_path / name).read_text() == "mine" for name in mine)
     assert not (tmp_path / abandoned).exists()
-
-
-def zero_the_end(path):
-    content = path.read_bytes()
-    path.write_bytes(content[:-400] + bytes(400))
-
-
-@pytest.mark.parametrize(
-    ("file", "damage"),
-    [
-        ("model.safetensors", zero_the_end),
-        ("finder/model.safetensors", zero_the_end),
-        ("vocabulary.json", lambda path: path.write_text(path.read_text().replace("tea", "sea"))),
-    ],
-)
-def test_damage_that_keeps_a_files_form_is_found(train, tmp_path, file, damage):
-    train("--epochs", 1, "--find-aspects")
-    vocabulary = tmp_path / "model/vocabulary.json"  # as an editor on Windows leaves it
-    vocabulary.write_text(vocabulary.read_text() + "\r\n", encoding="utf-8-sig")
-    load("model")
-    damage(tmp_path / "model" / file)
-    with pytest.raises(InputError, match=f"model/{file}: is damaged"):
-        load("model")
-
-
-def test_a_damaged_checkpoint_is_not_resumed(train, stopped, tmp_path):  # noqa: F811
-    stopped()
-    zero_the_end(tmp_path / "model/checkpoint.safetensors")
-    assert "does not match its checksum" in train(fails=True).err
-
-
-def test_running_out_of_memory_is_a_message(files, tmp_path):
-    command = [sys.executable, "-m", "aalstm_absa", "train", "--train", "train.csv", "--out", "m"]
-    result = subprocess.run(
-        [*command, "--hidden-size", "16384", "--device", "cpu"],
-        cwd=tmp_path,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2),
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 1
-    assert result.stderr.splitlines()[-1].startswith("error: out of memory")
-    assert "Traceback" not in result.stderr
 
 
 def test_an_output_has_the_format_of_its_name(aalstm, tmp_path):
@@ -123,3 +82,52 @@ def test_a_full_disk_is_a_message(tmp_path, name, rows):
     assert result.stderr.splitlines()[-1] == f"error: {name}: could not be written (File too large)"
     assert "Traceback" not in result.stderr
     assert os.listdir(tmp_path) == ["in.csv"]
+
+
+def test_an_id_that_comes_late_is_kept(aalstm, tmp_path):
+    rows = [{"text": "tea", "aspect": "tea"}] * 600
+    (tmp_path / "rows").write_text(jsonl(*rows, rows[0] | {"id": "late"}, rows[0]))
+    assert aalstm("data", "convert", "rows").records[600]["id"] == "late"
+    lines = aalstm("predict", reviews.FORMAT_1 / "aalstm", "rows").out.splitlines()
+    assert [line.split(",")[0] for line in lines] == ['"id"', *['""'] * 600, '"late"', '""']
+
+
+STALLED_WRITER = """
+import sys, time
+from pathlib import Path
+from aalstm_absa.io import output
+
+def records():
+    yield from [{"text": "private"}] * 2000
+    print(flush=True)
+    time.sleep(60)
+
+output.write(records(), Path(sys.argv[1]), sys.argv[1][2:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [("o.csv", signal.SIGTERM), ("o.xlsx", signal.SIGTERM), ("o.xlsx", signal.SIGKILL)],
+)
+def test_a_stopped_writer_leaves_no_text_behind(tmp_path, name, number):
+    (temporary := tmp_path / "tmp").mkdir()
+
+    def holders():
+        return [p for p in tmp_path.rglob("*") if p.is_file() and b"private" in p.read_bytes()]
+
+    with subprocess.Popen(
+        [sys.executable, "-c", STALLED_WRITER, name],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(temporary)},
+        stdout=subprocess.PIPE,
+    ) as writer:
+        writer.stdout.readline()
+        write_page(tmp_path / "a.html", "")
+        assert holders()  # a live writer's draft stays
+        writer.send_signal(number)
+    assert writer.returncode
+    assert bool(holders()) == (number == signal.SIGKILL)
+    write_page(tmp_path / "b.html", "")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.html", "b.html", "tmp"]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
