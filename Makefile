@@ -22,7 +22,7 @@ INSTALL := $(BIN)/python -m pip install --no-compile
 NATIVE = $(shell find csrc tests bench -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := $(shell find csrc -type f) $(wildcard build_support/*.py) CMakeLists.txt setup.py pyproject.toml
 
-.PHONY: demo test test-torch test-aarch64 wheel lint format dependencies extension
+.PHONY: demo test test-quick test-torch test-aarch64 wheel lint format dependencies extension
 
 demo: .venv/for-demo
 	$(BIN)/python -m aalstm_cuda
@@ -31,6 +31,9 @@ demo: .venv/for-demo
 
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-quick: .venv/installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not (native_build or slow or target(simulated=True))"
 
 # The layer that .venv built, under another torch: make test-torch WITH=torch==2.11.0
 test-torch: .venv/installed

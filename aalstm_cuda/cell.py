@@ -39,6 +39,16 @@ class AALSTMCell(AspectModule):
     """One step of the Aspect-Aware LSTM, used like `nn.LSTMCell`.
 
     `aspect_size` and `backend` are as in `AALSTM`, which is faster for whole sequences.
+
+    Shape:
+        The input is (B, input_size), the aspect (B, aspect_size), and h and c (B, hidden_size).
+
+    Example:
+        >>> cell, aspect, state = AALSTMCell(8, 32), torch.randn(3, 32), None
+        >>> for token in torch.randn(20, 3, 8):
+        ...     state = cell(token, state, aspect)
+        >>> state[0].shape
+        torch.Size([3, 32])
     """
 
     weight_ih: Tensor

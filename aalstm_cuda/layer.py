@@ -26,6 +26,17 @@ class AALSTM(Stack, AspectModule):
         recurrent_dropout: Dropout on the h that enters the gates, with one mask for all steps.
         weight_dropout: DropConnect on `weight_hh` and `weight_ha`.
         zoneout: The probability that a unit of h, or of c, keeps its old value at a step.
+
+    Shape:
+        For T steps and B sequences, the input is (T, B, input_size), or (B, T, input_size) with
+        `batch_first`, and the aspect is (B, aspect_size). The results are those of `nn.LSTM`.
+
+    Example:
+        >>> layer = AALSTM(8, 32, batch_first=True)
+        >>> x, aspect = torch.randn(3, 20, 8), torch.randn(3, 32)
+        >>> output, (h_n, c_n) = layer(x, aspect=aspect, lengths=[20, 7, 12])
+        >>> output.shape, h_n.shape
+        (torch.Size([3, 20, 32]), torch.Size([1, 3, 32]))
     """
 
     mode = "LSTM"
@@ -81,6 +92,10 @@ class AALSTM(Stack, AspectModule):
 
         With a zero aspect, or `aspect=None`, it computes what `lstm` does. `keywords` are the
         constructor's own: `aspect_size`, `backend` and the regularisers.
+
+        Example:
+            >>> AALSTM.from_lstm(torch.nn.LSTM(8, 32), aspect_size=5)
+            AALSTM(8, 32, aspect_size=5)
         """
         if not isinstance(lstm, nn.LSTM):
             raise TypeError(f"lstm is a {type(lstm).__name__}, expected an nn.LSTM")

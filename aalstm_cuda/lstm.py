@@ -52,6 +52,11 @@ class LSTM(Stack, _DropIn, nn.LSTM):  # type: ignore[misc]
 
     The keywords `backend`, `recurrent_dropout`, `weight_dropout` and `zoneout` are as in `AALSTM`.
 
+    Shape:
+        For T steps and B sequences, the input is (T, B, input_size) and the output
+        (T, B, directions * hidden_size), or (B, T, ...) with `batch_first`. h and c are
+        (num_layers * directions, B, hidden_size).
+
     Example:
         >>> lstm = LSTM(8, 32, num_layers=2, batch_first=True)
         >>> output, (h_n, c_n) = lstm(torch.randn(3, 20, 8), lengths=[20, 7, 12])
@@ -118,6 +123,9 @@ class LSTM(Stack, _DropIn, nn.LSTM):  # type: ignore[misc]
 
 class LSTMCell(_DropIn, nn.LSTMCell):
     """An `nn.LSTMCell` on the fused kernels, with the same arguments, parameters and state dict.
+
+    Shape:
+        The input is (B, input_size), and h and c are (B, hidden_size).
 
     Example:
         >>> h, c = LSTMCell(8, 32)(torch.randn(3, 8))

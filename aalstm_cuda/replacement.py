@@ -44,7 +44,7 @@ def replace_lstms(model: Model, *, backend: str = "auto") -> Model:
 
 
 def restore_lstms(model: Model) -> Model:
-    """The way back, in place: for `torch.jit.script`, or for quantisation.
+    """The way back, in place: for `torch.jit.script`, `torch.fx` or quantisation.
 
     Example:
         >>> type(restore_lstms(LSTM(8, 32))) is nn.LSTM

@@ -10,8 +10,6 @@ from . import machine, report
 from .cases import SUITES
 from .measure import Record, measure
 
-_GRIDS = ("gpu-batches", "plain", "plain-cell")  # of batch and hidden sizes
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -44,7 +42,7 @@ def main() -> None:
             table = [report.HEADER, *map(report.table_rows, records)]
             stem.with_suffix(".md").write_text("\n".join(table) + "\n")
     try:
-        if arguments.suite in _GRIDS:
+        if arguments.suite in report.GRIDS:
             print(report.summary(records))
             report.plot_grid(records, stem.with_suffix(".png"), arguments.device.type == "cpu")
         else:

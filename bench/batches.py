@@ -68,7 +68,7 @@ def make_batches(case: Case, device: torch.device) -> list[Batch]:
         ones = [torch.ones(length, device=device) for length in case.lengths]
         rows_alone, *packing = pack_sequence(ones, enforce_sorted=False)
         x = draw(len(rows_alone), case.input_size)
-        aspect = draw(len(ones), case.hidden, requires_grad=True) if case.has_aspect else None
+        aspect = draw(len(ones), case.aspect_size, requires_grad=True) if case.has_aspect else None
         grad_y = draw(len(x), h_size * directions)
         return [Batch(x.requires_grad_(), aspect, grad_y, None, None, packing=tuple(packing))]
     for values in case.batch_lengths():
@@ -76,7 +76,7 @@ def make_batches(case: Case, device: torch.device) -> list[Batch]:
         batches.append(
             Batch(
                 draw(steps, case.batch, case.input_size, requires_grad=True),
-                draw(rows, case.hidden, requires_grad=True) if case.has_aspect else None,
+                draw(rows, case.aspect_size, requires_grad=True) if case.has_aspect else None,
                 draw(steps, rows, h_size * directions),
                 lengths,
                 None if lengths is None else lengths.to(device),

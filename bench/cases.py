@@ -53,12 +53,17 @@ class Case:
     graph: bool = False  # replay a captured CUDA graph
     memory: bool = False  # also measure peak memory
     inputs: int = 0  # the input size, if it is not `hidden`
+    features: int = 0  # the aspect's size, if it is not `hidden`
     layers: int = 1
     lengths: tuple[int, ...] = ()  # of the one batch, in place of `steps` and `batch`
 
     @property
     def input_size(self) -> int:
         return self.inputs or self.hidden
+
+    @property
+    def aspect_size(self) -> int:
+        return self.features or self.hidden
 
     def batch_lengths(self) -> list[list[int]]:
         """The lengths in each batch of one timed run."""
@@ -89,7 +94,7 @@ class Case:
 _PAIR = ("aalstm", "lstm")
 _TRIO = (*_PAIR, "lstm-concat")  # the last is how an nn.LSTM would be told the aspect
 _GPU_TRIO = ("cuda", *_TRIO[1:])
-_STEPS = ("cell", "lstm-cell", "aalstm", "reference-cell")
+_STEPS = ("cell", "lstm-cell")
 _PYTORCH = ("loop", "compiled")
 _PAPER = Case("paper", (*_GPU_TRIO, "lstm-packed", "persistent"), memory=True)
 
@@ -198,8 +203,8 @@ SUITES = {
     "gpu-batches": _gpu_batches(),
     "triton": _on_gpu(Case("paper", ("triton", "lstm", "loop")), "default", "fp16"),
     "host": [
-        Case(f"{name}, {ours}", (ours, "bare"), 1, 16, 8, precision=precision, form=form)
-        for ours in ("aalstm", "stubbed")
+        Case(f"{backend}, {name}", (ours, "bare"), 1, 16, 8, precision=precision, form=form)
+        for ours, backend in (("aalstm", "CPU"), ("stubbed", "CUDA"))
         for name, precision, form in (
             ("lengths", "default", "list"),
             ("batch_first", "default", "batch_first"),
@@ -214,17 +219,28 @@ SUITES = {
     ],
     "ragged": [Case("ragged", (*_TRIO, "lstm-packed", *_PYTORCH))],
     "dense": [
-        Case("dense T=40", (*_TRIO, *_PYTORCH), steps=40, memory=True),
-        Case("dense inference", _TRIO, steps=40, backward=False),
-        Case("dense, aspect=None", _PAIR, steps=40, has_aspect=False),
-        Case("batch 1 inference", _PAIR, steps=20, batch=1, backward=False),
-        Case("fixed cost", _PAIR, steps=1, batch=1, hidden=8),
+        Case("training", (*_PAIR, *_PYTORCH), steps=40, memory=True),
+        Case("inference", _PAIR, steps=40, backward=False),
+        Case("inference, B=1, T=20", _PAIR, steps=20, batch=1, backward=False),
+        Case("training, B=1, T=1, H=8", _PAIR, steps=1, batch=1, hidden=8),
     ],
-    "cliffs": [
-        Case(f"H={hidden} B={batch} D={1 + both}", (*_PAIR, "loop"), 20, batch, hidden, both)
-        for hidden in (32, 100, 128, 300, 512, 1024)
+    "concatenation": [
+        Case(
+            f"{size} inputs, {size} features, H={hidden}, {name}",
+            ("aalstm", "lstm-concat"),
+            40,
+            hidden=hidden,
+            inputs=size,
+            features=size,
+            backward=trains,
+        )
+        for name, trains in (("training", True), ("inference", False))
+        for size, hidden in ((300, 300), (8, 64), (8, 512))
+    ],
+    "sizes": [
+        Case(f"H={hidden} B={batch}, training", _PAIR, 20, batch, hidden)
+        for hidden in (32, 100, 300, 1024)
         for batch in (1, 4, 16, 64, 256)
-        for both in (False, True)
     ],
     "projection": [
         Case(f"H={hidden} P={size}, {name}", _PAIR, steps, hidden=hidden, projection=size)
@@ -243,8 +259,8 @@ SUITES = {
     ],
     "bf16": [Case("dense T=40, bf16", ("aalstm", "float32"), steps=40, precision="bf16")],
     "onnx": [Case("T=100 B=1, inference", ("onnx", "lstm-onnx"), 100, 1, backward=False)],
-    "denormals": [Case("dense T=250", (*_PAIR, "loop"), steps=250, last_step_loss=True)],
     "length": [
-        Case(f"dense T={steps}", _PAIR, steps=steps, memory=True) for steps in (100, 250, 500, 1000)
+        *(Case(f"T={steps}", _PAIR, steps=steps, memory=True) for steps in (100, 1000)),
+        Case("T=250, with denormal gradients", _PAIR, steps=250, last_step_loss=True),
     ],
 }

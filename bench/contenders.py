@@ -37,7 +37,6 @@ LABELS = {
     "plain": "AALSTM, no regulariser",
     "onnx": "AALSTM, in onnxruntime",
     "cell": "AALSTMCell",
-    "reference-cell": "AALSTMCell, reference",
     "drop-in": "aalstm_cuda.LSTM",
     "drop-in-cell": "aalstm_cuda.LSTMCell",
     "lstm": "nn.LSTM",
@@ -45,9 +44,9 @@ LABELS = {
     "lstm-onnx": "nn.LSTM, in onnxruntime",
     "lstm-packed": "nn.LSTM, packed",
     "lstm-concat": "nn.LSTM over [x, aspect]",
-    "bare": "An empty autograd Function",
+    "bare": "an empty Function",
     "loop": "PyTorch loop",
-    "compiled": "PyTorch loop, compiled step",
+    "compiled": "PyTorch loop, compiled",
 }
 
 
@@ -139,17 +138,16 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
         kind = nn.LSTMCell if name == "lstm-cell" else LSTMCell
         cell = kind(case.input_size, case.hidden).to(device, DTYPES[case.precision])
         return cell, lambda batch: cell(batch.x, batch.hx)[0]
-    if name.endswith("cell"):
-        ours = AALSTMCell(
-            case.hidden, case.hidden, backend="auto" if name == "cell" else "reference"
-        )
+    if name == "cell":
+        ours = AALSTMCell(case.hidden, case.hidden)
         return ours.to(device, DTYPES[case.precision]), _call(ours)
     if name == "lstm-concat":
-        wider = nn.LSTM(2 * case.hidden, case.hidden, **options).to(device, DTYPES[case.precision])
+        wider = nn.LSTM(case.input_size + case.aspect_size, case.hidden, **options)
+        wider.to(device, DTYPES[case.precision])
 
         def concatenated(b: Batch) -> Any:
             assert b.aspect is not None, "concatenation needs an aspect"
-            at_each_step = b.aspect.unsqueeze(int(wider.batch_first)).expand_as(b.x)
+            at_each_step = b.aspect.unsqueeze(int(wider.batch_first)).expand(*b.x.shape[:2], -1)
             return wider(torch.cat([b.x, at_each_step], 2), b.hx)[0]
 
         return wider, concatenated
@@ -167,7 +165,9 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
         return lstm, packed if name == "lstm-packed" else lambda b: lstm(b.x, b.hx)[0]
 
     backend = name if name in ("cuda", "triton", "reference") else "auto"
-    layer = AALSTM(case.input_size, case.hidden, **options, backend=backend)
+    layer = AALSTM(
+        case.input_size, case.hidden, **options, aspect_size=case.aspect_size, backend=backend
+    )
     layer.to(device, DTYPES[case.precision])
     if case.regularised and name != "plain":
         layer.recurrent_dropout = layer.weight_dropout = layer.zoneout = 0.1

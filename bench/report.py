@@ -9,6 +9,8 @@ from pathlib import Path
 from .contenders import LABELS
 from .measure import Record
 
+GRIDS = ("gpu-batches", "plain", "plain-cell", "sizes")  # suites of batch and hidden sizes
+
 HEADER = (
     "| case | threads | contender | ms a batch (quartiles) | our speed | share of peak | memory |\n"
     "|---|---|---|---|---|---|---|"
@@ -43,9 +45,13 @@ def summary(records: Sequence[Record]) -> str:
         return "No case was timed."
     mean, slower = statistics.geometric_mean(speeds), sum(speed < 1 for speed in speeds)
     return (
-        f"Geometric mean {mean:.2f}x, from {min(speeds):.2f}x to {max(speeds):.2f}x; "
-        f"{slower} of {len(speeds)} cases under 1x."
+        f"The geometric mean of the {len(speeds)} cases is {mean:.1f}x. They range from "
+        f"{min(speeds):.2f}x to {max(speeds):.1f}x, and {slower or 'none'} of them are under 1x."
     )
+
+
+def _threads(record: Record) -> str:
+    return f"{record['threads']} thread{'s' * (record['threads'] > 1)}"
 
 
 def plot(records: Sequence[Record], path: Path) -> None:
@@ -69,12 +75,12 @@ def plot(records: Sequence[Record], path: Path) -> None:
                 "#1f6fb2" if "aalstm" in LABELS[name].lower() else "#b5b5b5" for name in results
             ],
         )
-        axes.bar_label(bars, fmt="%.4g", padding=3, fontsize=8)
+        axes.bar_label(bars, fmt="%.3g", padding=3, fontsize=8)
         axes.invert_yaxis()
         axes.margins(x=0.15)
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=8)
-        title = f"{record['case']['name']}, {record['threads']} thread(s): ms a batch"
+        title = f"{record['case']['name']}, {_threads(record)}: milliseconds for a batch"
         axes.set_title(title, fontsize=9, loc="left")
     figure.savefig(path, dpi=100)
 
@@ -89,9 +95,7 @@ def plot_grid(records: Sequence[Record], path: Path, on_cpu: bool) -> None:
         case = record["case"]
         speed = record["results"].get(case["contenders"][1], {}).get("our_speed", {})
         title = case["name"].partition(", ")[2]
-        cells = panels.setdefault(
-            f"{title}, {record['threads']} thread(s)" if on_cpu else title, {}
-        )
+        cells = panels.setdefault(f"{title}, {_threads(record)}" if on_cpu else title, {})
         cells[case["hidden"], case["batch"]] = speed.get("median", math.nan)
     sizes, batches = (sorted({r["case"][name] for r in records}) for name in ("hidden", "batch"))
     columns = min(len(panels), 4)
@@ -105,7 +109,7 @@ def plot_grid(records: Sequence[Record], path: Path, on_cpu: bool) -> None:
         axes.imshow(grid, cmap="RdBu", norm=LogNorm(1 / 16, 16))
         for row, column in itertools.product(range(len(sizes)), range(len(batches))):
             speed = grid[row][column]
-            text = "none" if math.isnan(speed) else f"{speed:.2f}x"
+            text = "none" if math.isnan(speed) else f"{speed:#.2g}x"
             axes.text(column, row, text, ha="center", va="center", fontsize=9)
         axes.set_xticks(range(len(batches)), [f"B={batch}" for batch in batches], fontsize=8)
         axes.set_yticks(range(len(sizes)), [f"H={size}" for size in sizes], fontsize=8)

@@ -100,8 +100,8 @@ _STOPPED = pytest.StashKey()
 def pytest_runtest_makereport(item, call):
     item.stash[_STOPPED] = call.excinfo is not None  # by a skip or a failure
     report = yield
-    if report.skipped and report.longrepr[-1].endswith("needs a GPU"):
-        report.longrepr = (__file__, None, "needs a GPU")  # one place, and so one line for them all
+    if report.skipped and isinstance(report.longrepr, tuple):  # one place: a line for each reason
+        report.longrepr = ("tests", None, report.longrepr[-1].removeprefix("Skipped: "))
     return report
 
 

@@ -19,7 +19,12 @@ _META = torch.device("meta")
 
 
 def available_backends() -> list[str]:
-    """The backends that can run on the CPU or the current GPU, fastest first."""
+    """The backends that can run on the CPU or the current GPU, fastest first.
+
+    Example:
+        >>> available_backends()[-1]
+        'reference'
+    """
     devices = [torch.device("cpu")]
     if torch.cuda.is_available():  # only the current one: asking the others would occupy them
         devices.append(torch.device("cuda", torch.cuda.current_device()))

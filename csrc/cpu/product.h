@@ -71,7 +71,7 @@ constexpr Index kCachedLines = 20;
 enum class Right { kPlain, kTransposed };
 
 // Some blocks of result (+)= left * weights, for weights that are used too seldom to keep packed.
-// Each strip is packed just before its use, and never leaves the cache.
+// Each strip is packed just before its use, on the stack, and never leaves the cache.
 template <Right Layout, class E>
 void multiply_unpacked(Panels<Sum<E>> result, Panels<E> left, Matrix<const E> weights, Index rows,
                        Range blocks, bool add) {

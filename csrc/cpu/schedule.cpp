@@ -9,6 +9,7 @@ namespace aalstm::cpu {
 
 namespace {
 
+// Enough for the large products to run at full speed. The gates' gradients exist only for a chunk.
 constexpr Index kChunkRows = 384;
 
 Index checked(const char* name, const Index* values, Index at, Index most) {

@@ -9,10 +9,12 @@ import torch
 from aalstm_cuda import AALSTM
 from aalstm_cuda.backends.cpu import CpuKernel
 from bench import __main__ as cli
+from bench import manual
 from bench.batches import make_batches
 from bench.cases import RESTAURANT_LENGTHS, SUITES, Case
 from bench.contenders import make_run
 from bench.loop import loop_forward
+from bench.machine import describe
 from bench.measure import measure
 
 from .. import emulator
@@ -48,12 +50,31 @@ def test_the_concatenating_peer_computes_what_the_layer_can_and_all_its_gradient
         assert_same(theirs()[index], ours()[index])
 
 
-def test_the_ragged_batches_look_like_an_epochs():
-    assert sum(RESTAURANT_LENGTHS.values()) == 3608
-    batches = Case("ragged", ()).batch_lengths()
-    tokens = sum(map(sum, batches))
-    assert tokens / (16 * len(batches)) == pytest.approx(20, abs=0.5)
-    assert 1 - tokens / (16 * sum(map(max, batches))) == pytest.approx(0.53, abs=0.01)
+def test_the_ragged_batches_have_the_lengths_and_padding_of_a_shuffled_epoch():
+    def mean_and_padding(batches):
+        tokens, sentences = sum(map(sum, batches)), sum(map(len, batches))
+        return tokens / sentences, 1 - tokens / sum(len(batch) * max(batch) for batch in batches)
+
+    pool = torch.tensor([n for n, count in RESTAURANT_LENGTHS.items() for _ in range(count)])
+    epoch = [batch.tolist() for batch in pool[torch.randperm(len(pool))].split(16)]
+    found = mean_and_padding(Case("ragged", ()).batch_lengths())
+    assert found == pytest.approx(mean_and_padding(epoch), rel=0.025)
+
+
+def test_the_manual_has_a_place_for_every_cpu_suite(tmp_path, monkeypatch):
+    samples = {"aalstm": [0.01234] * 2, "lstm": [0.02] * 2, "bare": [0.005] * 2}
+    monkeypatch.setattr("bench.timing.interleave", lambda *_: samples)
+    monkeypatch.setattr("bench.machine.peak_flops", lambda *_: 1e9)
+    case, cpu = Case("tiny", tuple(samples), 1, 1, 4), torch.device("cpu")
+    results = {"records": [measure(case, cpu, n, 0) for n in (1, 2)], "machine": describe(cpu)}
+    page = tmp_path / "benchmarks.md"
+    page.write_text((manual.DOCS / page.name).read_text())
+    manual.publish("dense", results, tmp_path)
+    assert "| tiny | 12 / 12 | 1.6x / 1.6x | 2.5 / 2.5 |\n<!-- end -->" in page.read_text()
+    for suite in manual.RUNS:
+        assert "new figures" in manual.with_section(page.read_text(), suite, "new figures")
+    on_cpu = {name for name in SUITES if not name.startswith(("gpu", "triton", "quick"))}
+    assert on_cpu == set(manual.RUNS)
 
 
 def test_a_run_writes_json_a_table_and_a_plot(tmp_path, monkeypatch):

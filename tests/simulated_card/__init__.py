@@ -1,6 +1,6 @@
 """Two cards that are not there. torch gets real CUDA tensors, and the emulator runs our kernels.
 
-docs/development.md says what that does and does not show.
+docs/gpu.md says what that does and does not show.
 """
 
 import ctypes
