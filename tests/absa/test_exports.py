@@ -77,6 +77,7 @@ DOUBTS = {
     "counts": ("a.csv", f"reviews,review_body\n12,{A}\n,{A}\n3,{B}\n", "'reviews' was taken for the texts, but it holds values such as '12'. Name the column of texts with --text-column"),
     "counts with a unit": ("a.csv", f'comments,said\n1.2K comments,{A}\n"3 reviews, 2 photos",{B}\n', "--text-column"),
     "ratings": ("a.xlsx", workbook([["review", "comment"], [4.5, A], ["4 out of 5", B]]), "--text-column"),
+    "ids": ("a.csv", f"review,said\nR2X9AB,{A}\n", "--text-column"),
     "links": ("a.jsonl", json.dumps({"review": "https://example.org/1", "said": A}), "--text-column"),
     "two lists": ("a.json", json.dumps(wrapped(old=[{"text": A}])), "'old' and 'items'"),
 }  # fmt: skip

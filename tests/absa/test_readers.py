@@ -20,8 +20,20 @@ EXAMPLES = [
     Example("<3 the tea & hate the other tea", "tea", (28, 31), "negative"),
     Example("寿司はおいしい 🍣", "寿司", (0, 2), "positive"),
 ]
+
+
+def as_spark(examples, delimiter=","):
+    def cell(value):
+        if not set(text := str(value)) & {'"', "\n", delimiter}:
+            return text
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    rows = [r.record(examples[0]), *(r.record(example).values() for example in examples)]
+    return "".join(delimiter.join(map(cell, row)) + "\n" for row in rows)
+
+
 WHOLE_TEXT_WRITERS = [r.as_csv, r.as_tsv, r.as_jsonl, r.as_array, r.as_arts, r.as_xml]
-WRITERS = [*WHOLE_TEXT_WRITERS, r.as_three_line, r.as_tagged]
+WRITERS = [*WHOLE_TEXT_WRITERS, r.as_three_line, r.as_tagged, as_spark]
 
 
 def zipped(*names, text="a"):
@@ -182,16 +194,6 @@ def test_several_marks_in_a_line(parse):
     assert filled == Example("tea ( tea )", "tea", (0, 3), "neutral")
     tagged = parse("[B-ASP]tea[E-ASP], [B-ASP]pie[E-ASP] $LABEL$ Positive, -1").examples
     assert [(e.span, e.label) for e in tagged] == [((0, 3), "positive"), ((5, 8), "negative")]
-
-
-def as_spark(examples, delimiter):
-    def cell(value):
-        if not set(text := str(value)) & {'"', "\n", delimiter}:
-            return text
-        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-    rows = [r.record(examples[0]), *(r.record(example).values() for example in examples)]
-    return "".join(delimiter.join(map(cell, row)) + "\n" for row in rows)
 
 
 @pytest.mark.parametrize("delimiter", ",\t")

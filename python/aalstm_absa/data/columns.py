@@ -57,10 +57,10 @@ _USUAL: dict[Role, list[str]] = {
     "strategy": ["strategy"],
 }
 _CATEGORY = ["category", "aspect_category"]
-# Numbers, each with at most one word, as in "1.2K reviews", "4 out of 5" or a date; flags; links.
+# Numbers with at most a word each, as in "1.2K reviews" or "4 out of 5"; flags; links; ids.
 _NO_TEXT = regex.compile(
     r"\W*+(?:\d[\d\W]*+(?:out of|(?:[km]\b\W*+)?\p{L}++)?+\W*+)++"
-    r"|true|false|(?:https?://|www\.)\S++",
+    r"|true|false|(?:https?://|www\.)\S++|(?=\S*\d)[!-~]++",
     regex.IGNORECASE,
 )
 _FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)")
