@@ -65,9 +65,10 @@ def table(records: Sequence[Record]) -> str:
 
 
 def _machine(machine: dict[str, Any]) -> str:
+    release = machine["versions"]["torch"].partition("+")[0]
     return (
         f"The CPU figures are from {machine['cores']} virtual cores of an {machine['cpu']} with "
-        f"{machine['cpu_capability']}, under torch {machine['versions']['torch'].partition('+')[0]}."
+        f"{machine['cpu_capability']}, under torch {release}."
     )
 
 
