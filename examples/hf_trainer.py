@@ -1,64 +1,57 @@
-"""Fine-tunes an encoder with transformers.Trainer, on the output of `aalstm data convert`."""
+"""Fine-tunes an AspectClassifier with Trainer and datasets, on the output of `aalstm data convert`.
+
+`aalstm predict`, `evaluate` and `explain` then take the folder that it saves.
+"""
 
 import argparse
-import json
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-from transformers import (
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
-    Trainer,
-    TrainingArguments,
-)
+from datasets import Dataset
+from transformers import Trainer, TrainingArguments, set_seed
 
-from aalstm_absa import Collator, encode
+from aalstm_absa import AspectClassifier, Collator
 
 
 def main(command_line: Sequence[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(prog="python -m examples.hf_trainer", description=__doc__)
-    parser.add_argument("train", type=Path)
-    parser.add_argument("test", type=Path)
+    parser.add_argument("train")
+    parser.add_argument("test")
     parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
     parser.add_argument("--format", default="aabert2")
+    parser.add_argument("--pooling", default="pool")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--learning-rate", type=float, default=5e-5)
     parser.add_argument("--out", default="results/trainer")
-    arguments = parser.parse_args(command_line)
+    options = parser.parse_args(command_line)
 
-    train_rows, test_rows = (
-        [json.loads(line) for line in path.read_bytes().splitlines()]
-        for path in (arguments.train, arguments.test)
+    set_seed(0)
+    train, test = Dataset.from_json(options.train), Dataset.from_json(options.test)
+    model = AspectClassifier.from_encoder(
+        options.encoder,
+        labels=sorted(train.unique("label")),
+        format=options.format,
+        pooling=options.pooling,
     )
-    labels = sorted({row["label"] for row in train_rows})
-    tokenizer = AutoTokenizer.from_pretrained(arguments.encoder)
-
-    def encoded(row: dict[str, Any]) -> dict[str, Any]:
-        span = None if row["start"] is None else (row["start"], row["end"])
-        tokens = encode(
-            tokenizer, row["text"], row["aspect"], arguments.format, span, max_length=128
-        )
-        return {**tokens, "label": labels.index(row["label"])}
-
-    train, test = [*map(encoded, train_rows)], [*map(encoded, test_rows)]
-    model = AutoModelForSequenceClassification.from_pretrained(
-        arguments.encoder,
-        num_labels=len(labels),
-        use_safetensors=True,
-        # Otherwise transformers may fetch native code from the Hub, and run it.
-        use_kernels=False,
-        attn_implementation=None,
-        experts_implementation=None,
+    train, test = (
+        data.map(model.preprocess, batched=True, remove_columns=data.column_names)
+        for data in (train, test)
     )
-    model.resize_token_embeddings(len(tokenizer))  # the "marker" format adds two tokens
-
+    arguments = TrainingArguments(
+        options.out,
+        num_train_epochs=options.epochs,
+        learning_rate=options.learning_rate,
+        per_device_train_batch_size=16,
+        save_strategy="no",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(arguments.out, per_device_train_batch_size=16, save_strategy="no"),
-        data_collator=Collator(tokenizer),
+        arguments,
+        data_collator=Collator(model.tokenizer),
         train_dataset=train,
         compute_metrics=lambda p: {"accuracy": (p.predictions.argmax(1) == p.label_ids).mean()},
     )
     trainer.train()
+    model.save_pretrained(options.out)
     scores: dict[str, float] = trainer.evaluate(test)
     return scores
 

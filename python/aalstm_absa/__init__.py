@@ -6,19 +6,39 @@ from typing import TYPE_CHECKING
 from .errors import InputError
 
 if TYPE_CHECKING:
+    from aalstm_cuda import __version__ as __version__
+
     from .api import evaluate, train
     from .models.folder import load
-    from .models.inputs.subwords import Collator, encode
+    from .models.inputs.encoding import Collator, encode
+    from .models.inputs.subwords import add_markers
+    from .models.model import Model
+    from .models.networks.aspect_classifier import AspectClassifier
 
-__all__ = ["Collator", "InputError", "encode", "evaluate", "load", "train"]
+__all__ = [
+    "AspectClassifier",
+    "Collator",
+    "InputError",
+    "Model",
+    "add_markers",
+    "encode",
+    "evaluate",
+    "load",
+    "train",
+]
 
-# Imported on first use, so that the command can start without torch.
+# Imported on first use, so that the command can start without torch, and `nn` without the extra.
 _MODULES = {
+    "AspectClassifier": ".models.networks.aspect_classifier",
+    "Collator": ".models.inputs.encoding",
+    "Model": ".models.model",
+    "__version__": "aalstm_cuda",
+    "add_markers": ".models.inputs.subwords",
+    "encode": ".models.inputs.encoding",
+    "evaluate": ".api",
     "load": ".models.folder",
-    "encode": ".models.inputs.subwords",
-    "Collator": ".models.inputs.subwords",
+    "train": ".api",
 }
-_MODULES |= {"train": ".api", "evaluate": ".api"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,7 @@
 """What the command does, for Python. Its options are these functions' keywords."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from .errors import InputError
 from .io import terminal
 from .models.folder import load
 from .models.model import Model, usable
-from .models.recipes import changed, finder_recipe, recipe_named
-from .models.settings import Recipe
+from .models.recipes import changed, finder_recipe, recipe_named, recipe_of
+from .models.settings import EXTRA_WORDS, Backend
 from .predict import evaluation
 from .training import run
 from .training.job import Job
@@ -29,19 +29,47 @@ def train(
     *,
     model: str | None = None,
     task: Task | None = None,
+    dev: Source | None = None,
+    test: Source | None = None,
+    vectors: Place | None = None,
+    extra_words: int = EXTRA_WORDS,
     find_aspects: bool = False,
     start_from: Place | None = None,
+    device: str = "auto",
+    backend: Backend = "auto",
+    overwrite: bool = False,
     keep_conflict: bool = False,
     encoding: str | None = None,
     columns: Mapping[Role, str] | None = None,
     header_row: int | None = None,
     **settings: Any,
 ) -> Model[Any]:
-    """Trains a model, or resumes its training, and saves it in the folder `out`.
+    """Trains a model, or resumes its training, saves it in the folder `out`, and returns it.
 
-    `settings` are the command's other options: `dev="dev.csv"`, `overwrite=True`, `epochs=5`.
+    Args:
+        train: Labelled examples: a path, a pandas frame, or an iterable of mappings.
+        model: A name of `aalstm train --model`, by default "aalstm".
+        task: "term", which is the default, "category" or "opinion".
+        dev: The examples that choose the epoch. By default, a tenth of the training sentences.
+        test: Examples that are scored at the end.
+        vectors: A file of word vectors, for an LSTM model.
+        extra_words: How many words of `vectors` to keep beside those of the data.
+        find_aspects: Also trains a finder, which finds the aspects of raw text.
+        start_from: A model folder to fine-tune.
+        device: "auto", "cpu", "cuda", or a card such as "cuda:1".
+        backend: That of the AALSTM layer.
+        overwrite: Replaces the model in `out`, once the new one is ready.
+        keep_conflict: Keeps the examples that are labelled "conflict".
+        encoding, columns, header_row: How to read the files, as in `columns={"text": "body"}`.
+        settings: The command's options that change the model's defaults: `epochs`, `batch_size`,
+            `learning_rate`, `weight_decay`, `schedule`, `precision`, `select`, `seed`, `dropout`,
+            `hidden_size`, `encoder`, `format`, `pooling`, `head`, `max_length`, `parser` and
+            `relational_heads`.
+
+    Example:
+        >>> train("examples/labelled.csv", "small", model="ian-aa", hidden_size=8, epochs=1)
+        Classifier('ian-aa', task='term', labels=['negative', 'positive'], finder=False)
     """
-    own = {f.name: settings.pop(f.name) for f in fields(Job) if f.kw_only and f.name in settings}
     base = None if start_from is None else load(start_from)
     if base:
         if model not in (None, base.description.model) or task not in (None, base.description.task):
@@ -49,9 +77,8 @@ def train(
         model, task = base.description.model, base.description.task
         keep_conflict = keep_conflict or CONFLICT in base.labels
     model, task = (model or "aalstm").lower(), task or "term"
-    recipe = recipe_named(model, task)
-    if base:
-        recipe = Recipe(base.description.architecture, recipe.protocol)
+    built = base and base.description.architecture
+    recipe = recipe_of(model, task, built) if built else recipe_named(model, task)
     recipe = changed(recipe, model, settings, is_built=bool(base))
     finder = finder_recipe(recipe, task, settings) if find_aspects else None
     if finder and base and base.finder:
@@ -64,9 +91,24 @@ def train(
         header_row=header_row,
         bare_texts=find_aspects,
     )
-    return run.train(
-        Job(model, recipe, train, Path(out).expanduser(), reading, finder, base, **own)
+    job = Job(
+        model=model,
+        recipe=recipe,
+        finder=finder,
+        base=base,
+        start_from=start_from,
+        train=train,
+        dev=dev,
+        test=test,
+        reading=reading,
+        vectors=vectors,
+        extra_words=extra_words,
+        out=Path(out).expanduser(),
+        overwrite=overwrite,
+        device=device,
+        backend=backend,
     )
+    return run.train(job)
 
 
 def evaluate(
@@ -80,7 +122,14 @@ def evaluate(
     columns: Mapping[Role, str] | None = None,
     header_row: int | None = None,
 ) -> evaluation.Scores:
-    """Scores in percent. `device` is for a model that is given as its folder."""
+    """The scores that `aalstm evaluate --json` prints, in percent.
+
+    `device` is for a model that is given as its folder.
+
+    Example:
+        >>> sorted(evaluate("model", "examples/labelled.csv")["classes"])
+        ['negative', 'positive']
+    """
     model = model if isinstance(model, Model) else load(model, device)
     options = ReadOptions(
         model.description.task,

@@ -84,6 +84,33 @@ def encoder(from_hub, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def small_encoder(tmp_path_factory):
+    """A BERT with random weights and no dropout, whose masks would differ between devices."""
+    from transformers import AutoTokenizer, BertConfig, BertModel
+
+    folder = tmp_path_factory.mktemp("encoder")
+    tokenizer = AutoTokenizer.from_pretrained(reviews.FORMAT_1 / "meanpool/encoder")
+    tokenizer.model_max_length = 32
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    rates = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    torch.manual_seed(0)
+    config = BertConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes, **rates)
+    config.initializer_range = 0.3
+    BertModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def datasets(tmp_path, monkeypatch):
+    """Hugging Face's package, with its cache in the test's folder."""
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    return datasets
+
+
 @pytest.fixture
 def parse(tmp_path):
     def parse(content, **options):

@@ -1,7 +1,5 @@
 """Ma et al.'s baselines on a padded batch, against their equations worked one word at a time."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from torch import nn
@@ -10,11 +8,11 @@ from transformers import BertConfig, BertModel
 
 from aalstm_absa.models.networks.aen import AEN, HEADS
 from aalstm_absa.models.networks.aoa import AOA
-from aalstm_absa.models.networks.asgcn import ASGCN
+from aalstm_absa.models.networks.asgcn import ASCNN, ASGCN
 from aalstm_absa.models.networks.iog import IOG
 from aalstm_absa.models.networks.lcf import LCF
 from aalstm_absa.models.networks.memnet import MemNet
-from aalstm_absa.models.recipes import RECIPES, TAGGER_RECIPES
+from aalstm_absa.models.recipes import RECIPES
 
 SIZE, WORDS, CLASSES = 6, 30, 3
 # Each word's head, where the root is its own, and the aspect: inside, first and last.
@@ -140,9 +138,8 @@ def lcf(network, ids, _, aspect):
     return network.output(network.attention(states, states, states)[0][0].tanh())
 
 
-def recurrent(kind, name):
-    architecture = (RECIPES | TAGGER_RECIPES)[name].architecture
-    return kind(replace(architecture, embedding_size=SIZE, hidden_size=SIZE), WORDS, 0, CLASSES)
+def recurrent(kind, _):
+    return kind((WORDS, SIZE), CLASSES, SIZE, aspect_aware=False)
 
 
 def over_bert(kind, name):
@@ -160,7 +157,7 @@ def features(name, ids, heads, aspect):
         "attention_mask": torch.ones_like(row["input_ids"]),
         "aspect_ids": ids[aspect],
         "aspect_mask": torch.ones_like(ids[aspect]),
-        "aspect_words": torch.tensor([aspect.start, aspect.stop]),
+        "aspect_span": torch.tensor([aspect.start, aspect.stop]),
         "word_tokens": torch.arange(len(ids)),
     }
 
@@ -169,7 +166,7 @@ BASELINES = {
     "memnet": (recurrent, MemNet, memnet),
     "aoa": (recurrent, AOA, aoa),
     "asgcn": (recurrent, ASGCN, gathering(over_graph)),
-    "ascnn": (recurrent, ASGCN, gathering(over_window)),
+    "ascnn": (recurrent, ASCNN, gathering(over_window)),
     "iog": (recurrent, IOG, iog),
     "aen-bert": (over_bert, AEN, aen),
     "lcf-bert": (over_bert, LCF, lcf),
@@ -194,6 +191,6 @@ def test_a_baseline_follows_its_equations(name):
     examples = [(torch.randint(1, WORDS, (len(heads),)), heads, span) for heads, span in SENTENCES]
     rows = [features(name, *example) for example in examples]
     batch = {key: pad_sequence([row[key] for row in rows], batch_first=True) for key in rows[0]}
-    for scores, example in zip(network(batch), examples, strict=True):
+    for scores, example in zip(network(**batch), examples, strict=True):
         expected = equations(network, *example)
         torch.testing.assert_close(scores[: len(expected)], expected, rtol=0, atol=1e-10)

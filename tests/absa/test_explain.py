@@ -8,6 +8,7 @@ from aalstm_absa import load
 from aalstm_absa.explain.explanation import explain
 from aalstm_absa.explain.page import page as explanation_page
 from aalstm_absa.explain.tracing import aspect_gates
+from aalstm_absa.models.networks.transformer import logits_of
 from aalstm_cuda import AALSTM
 
 from . import reviews
@@ -53,7 +54,7 @@ def test_saliency_is_the_gradient_by_finite_differences(aalstm, files, request, 
         scores = []
         for step in (1e-6, -2e-6, 1e-6):
             table[id] += step * direction
-            scores.append(network(model.batch([features])).max())
+            scores.append(logits_of(network(**model.collate([features]))).max())
         return float(scores[0] - scores[1]) / 2e-6
 
     basis, ids = torch.eye(table.shape[1]), features["input_ids"]  # a token for each word

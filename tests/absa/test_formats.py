@@ -2,13 +2,15 @@
 
 from typing import get_args
 
+import numpy
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from aalstm_absa import Collator, InputError, encode
+from aalstm_absa import Collator, InputError, add_markers, encode
 from aalstm_absa.data.example import Example, Parse
 from aalstm_absa.models.inputs.transformer import SubwordInputs
 from aalstm_absa.models.inputs.trees import relations_to_aspect
@@ -97,6 +99,7 @@ def test_bert1_is_the_tokenizers_own_pair(bert):
 
 @pytest.mark.parametrize("format", get_args(Format))
 def test_a_second_pass_reads_the_aspect_or_the_sentence_alone(bert, format):
+    add_markers(bert)
     example = Example("good tea", "tea", span=(5, 8))
     aen, lcf = (
         SubwordInputs(bert, Transformer(family, format, None)).features(example)
@@ -159,6 +162,7 @@ def test_what_cannot_be_encoded(bert, roberta):
         (bert, ("price", "marker"), {}, "needs the aspect's span"),
         (bert, ("price", "bert0"), {"pooling": "aspect"}, "needs the aspect's span"),
         (bert, (ASPECT, "bert0", (0, 3)), {}, "marks 'The', not the aspect"),
+        (bert, (ASPECT, "bert0", (4, None)), {}, r"expected \(start, end\), or None"),
         (bert, (ASPECT, "bert9"), {}, "expected one of bert0"),
         (bert, (ASPECT, "bert1"), {"max_length": 12}, "does not fit in 12 tokens"),
         (object(), (ASPECT, "bert0"), {}, "a fast tokenizer is needed"),
@@ -177,6 +181,61 @@ def test_the_collator(roberta):
     assert batch["attention_mask"][0].tolist() == [1, 1, 1, 1, 0, 0]
     assert batch["pooling_mask"][0].tolist() == [0, 1, 1, 0, 0, 0]
     assert batch["labels"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, numpy.array])
+def test_the_collator_takes_tensors_and_arrays(bert, kind):
+    rows = [encode(bert, text, "tea", "aabert2") | {"label": 1} for text in ("tea", "weak tea")]
+    found = Collator(bert)([{key: kind(value) for key, value in row.items()} for row in rows])
+    torch.testing.assert_close(found, Collator(bert)(rows), rtol=0, atol=0)
+    with pytest.raises(InputError, match="a label is 'good', expected its class's index"):
+        Collator(bert)([rows[0] | {"label": "good"}])
+
+
+def test_a_batch_is_encoded_as_its_rows_are(bert):
+    texts, aspects = ["tea and tea", "hot tea"], ["tea", "tea"]
+    rows = [
+        encode(bert, texts[0], "tea", "marker", (8, 11)),
+        encode(bert, texts[1], "tea", "marker"),
+    ]
+    assert encode(bert, texts[1], "tea", "marker", (None, None)) == rows[1]
+    for spans in [
+        [(8, 11), None],
+        ((8, 11), (4, 7)),
+        ([8, None], [11, None]),
+        zip([8, None], [11, None], strict=True),
+        (numpy.array([8, numpy.nan]), numpy.array([11, numpy.nan])),  # as pandas gives them
+        torch.tensor([[8, 11], [4, 7]]),
+    ]:
+        found = encode(bert, numpy.array(texts), aspects, "marker", spans)
+        assert found == {key: [row[key] for row in rows] for key in rows[0]}
+    with pytest.raises(InputError, match="aspect is 'tea', expected one for each of 2 texts"):
+        encode(bert, texts, "tea", "bert0")
+
+
+@pytest.mark.parametrize("processes", [None, 2])
+def test_markers_under_map_in_other_processes_and_from_the_cache(
+    encoder, datasets, tmp_path, processes
+):
+    (tmp_path / "rows.csv").write_text("text,aspect\nGood tea,tea\nStale bread,bread\n")
+
+    def script(prepare):
+        prepare(tokenizer := AutoTokenizer.from_pretrained(encoder))
+        data = datasets.Dataset.from_csv(str(tmp_path / "rows.csv")).map(
+            lambda rows: encode(tokenizer, rows["text"], rows["aspect"], "marker"),
+            batched=True,
+            num_proc=processes,
+        )
+        ids = Collator(tokenizer)(list(data))["input_ids"]
+        return tokenizer.decode(ids[0]), data.cache_files
+
+    first, second = script(add_markers), script(add_markers)
+    assert first == second
+    assert first[0] == "[CLS] good <asp> tea </asp> [SEP]"
+    if not processes:
+        script(len)  # without the call, only a first run in one process works
+    with pytest.raises(InputError, match=r"lacks.*call add_markers\(tokenizer\) before"):
+        script(len)
 
 
 def test_the_aspect_oriented_tree():

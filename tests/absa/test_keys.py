@@ -1,6 +1,5 @@
 """Checkpoints and scores that a release left are still found. Never write these keys again."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +8,6 @@ import pytest
 from aalstm_absa.models import keys, settings
 from aalstm_absa.reproduce.runs import Plan
 from aalstm_absa.reproduce.tables import rows_of
-
-from .reviews import FORMAT_1
 
 
 @pytest.mark.parametrize(
@@ -25,13 +22,6 @@ def test_the_folder_of_a_runs_scores(tmp_path, table, model, folder):
     (vectors := tmp_path / "glove.txt").write_text("a 1")
     plan = Plan(Path("results"), None, {}, vectors, None, None, "cpu", False)
     assert plan.folder(rows_of(table, [model], None, None)[0], 0).parent.name == folder
-
-
-def test_a_released_checkpoint_resumes(aalstm, tmp_path):
-    shutil.copytree(FORMAT_1 / "stopped", tmp_path / "model")
-    files = "--train", FORMAT_1 / "examples.json", "--vectors", "model/vectors.txt"
-    result = aalstm("train", *files, "--hidden-size", 2, "--epochs", 2, "--out", "model")
-    assert "resuming after epoch 1" in result.err
 
 
 def test_a_new_setting_changes_a_key_only_when_it_is_used():

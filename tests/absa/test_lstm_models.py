@@ -6,9 +6,9 @@ import torch
 from aalstm_absa import load
 from aalstm_absa.data.example import Example, Parse
 from aalstm_absa.models.inputs.alignment import head_tokens
-from aalstm_absa.models.networks.pooling import distances_from_aspect
 from aalstm_absa.models.recipes import RECIPES
 from aalstm_absa.models.settings import Recurrent, needs_span
+from aalstm_absa.nn.pooling import distances_from_aspect
 
 from . import reviews
 
@@ -40,10 +40,10 @@ def test_a_model_trains_saves_and_predicts(train, parse, tmp_path, model, task):
 
     assert torch.allclose(padded[2], padded[3], rtol=0, atol=1e-7) == (model == "lstm")
 
-    # Nothing trainable is left out of the graph, which would also stall several processes.
-    classifier.network.train()(classifier.inputs.collate(features)).square().sum().backward()
-    trained = {name: p for name, p in classifier.network.named_parameters() if p.requires_grad}
-    assert [name for name, p in trained.items() if p.grad is None or not p.grad.any()] == []
+    # Nothing but the frozen vectors is left out of the graph, or several processes would stall.
+    classifier.network.train()(**classifier.collate(features)).square().sum().backward()
+    weights = classifier.network.named_parameters()
+    assert [name for name, p in weights if p.grad is None or not p.grad.any()] == ["words.weight"]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_rams_distances():
 
 
 @pytest.mark.parametrize(
-    "model", ["aalstm", "lstm-concat", "atae-aa", "atae-aa-no-concat", "ian-aa", "ram-aa"]
+    "model", ["aalstm", "lstm-concat", "atae-aa", "atae-aa-no-concat", "ian-aa", "ram-aa", "ram"]
 )
 def test_prediction_reads_a_sentence_once_for_all_its_aspects(train, model):
     train("--model", model, "--epochs", 1)

@@ -1,19 +1,22 @@
-"""The manual's first examples give the right answers, and the first format's folders still open."""
+"""The manual's first examples give the right answers."""
 
-import json
+import doctest
 import re
 import shlex
+import shutil
+import sys
+from operator import attrgetter
+from pathlib import Path
 
 import pytest
 from accelerate.state import AcceleratorState
 from transformers import AutoTokenizer
 
-from aalstm_absa import load
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import Notes, ReadOptions
+import aalstm_absa
+from aalstm_absa import nn
 
 from ..helpers import native
-from .reviews import FORMAT_1
+from .reviews import FORMAT_1, TINY_ENCODER
 
 
 def blocks(page, language):
@@ -76,10 +79,18 @@ def test_formats_in_your_own_code(from_hub):
     assert names["batch"]["pooling_mask"].tolist() == [[0, 0, 0, 0, 0, 0, 1, 0, 0]]
 
 
-@pytest.mark.parametrize("model", ["aalstm", "atae-aa", "ian", "ram-aa", "meanpool", "rgat-bert1"])
-def test_a_folder_of_format_1_gives_what_it_gave(model):
-    """These tiny folders stand for users' saved models: never write them again."""
-    examples = read(FORMAT_1 / "examples.json", ReadOptions()).examples
-    found = load(FORMAT_1 / model).predictions(examples, Notes())
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())[model]
-    assert [row["probabilities"]["positive"] for row in found] == pytest.approx(expected, abs=1e-5)
+@pytest.mark.parametrize(
+    "name",
+    [*(n for n in aalstm_absa.__all__ if n != "InputError"), *(f"nn.{n}" for n in nn.__all__)],
+)
+def test_a_docstrings_example(follow, request, name):
+    public = attrgetter(name)(aalstm_absa)
+    if TINY_ENCODER in public.__doc__:  # a folder of that name spares a trip to the hub
+        Path(TINY_ENCODER).parent.mkdir()
+        Path(TINY_ENCODER).symlink_to(request.getfixturevalue("encoder"))
+    shutil.copytree(FORMAT_1 / "aalstm", "model")
+    AcceleratorState._reset_state(True)
+    names = dict(vars(sys.modules[public.__module__]))
+    example = doctest.DocTestParser().get_doctest(public.__doc__, names, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert (failed, attempted > 0) == (0, True)

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from transformers import AutoTokenizer, BertConfig, BertModel
 from transformers.integrations import hub_kernels
 
 import aalstm_absa
@@ -16,9 +15,11 @@ from aalstm_absa.explain.explanation import explain
 from aalstm_absa.models.families import FAMILIES
 from aalstm_absa.models.recipes import recipe_named
 from aalstm_absa.models.settings import Recurrent
+from aalstm_absa.nn import ATAE, IAN, RAM, LastState
 from examples import hf_trainer
 
 from . import reviews
+from .test_nn import padded_batch
 
 pytestmark = pytest.mark.gpu
 
@@ -40,20 +41,9 @@ def _no_hub_kernels(monkeypatch):
     monkeypatch.setattr(hub_kernels, "_kernels_kernelize", refuse, raising=False)
 
 
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    """A BERT with random weights and no dropout, whose masks would differ between devices."""
-    folder = tmp_path_factory.mktemp("encoder")
-    tokenizer = AutoTokenizer.from_pretrained(reviews.FORMAT_1 / "meanpool/encoder")
-    tokenizer.model_max_length = 32
-    tokenizer.save_pretrained(folder)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    rates = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-    torch.manual_seed(0)
-    config = BertConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes, **rates)
-    config.initializer_range = 0.3
-    BertModel(config).save_pretrained(folder)
-    return folder
+@pytest.fixture
+def encoder(small_encoder):
+    return small_encoder
 
 
 @pytest.fixture
@@ -149,11 +139,35 @@ def test_a_device_that_accelerate_will_not_use_is_refused(train):
         train("cuda", is_first=False)
 
 
-def test_the_trainer_example(encoder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("aware", [True, False])
+@pytest.mark.parametrize("kind", [LastState, ATAE, IAN, RAM])
+def test_a_training_step_never_makes_the_host_wait(kind, aware):
+    model = kind(torch.randn(20, 8), 3, 8, aspect_aware=aware).cuda()
+    optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], fused=True)
+    inputs, labels = [each.cuda() for each in padded_batch(3, 4, 2)], torch.arange(3).cuda()
+
+    def step():
+        optimizer.zero_grad()
+        (loss := torch.nn.functional.cross_entropy(model(*inputs), labels)).backward()
+        optimizer.step()
+        return loss
+
+    step()  # a kernel's first use is checked, which waits
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = step()
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            loss.item()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+def test_the_trainer_example(encoder, tmp_path, monkeypatch, datasets):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # or it would use DataParallel
     (rows := tmp_path / "rows.jsonl").write_text(reviews.as_jsonl(reviews.two_sided(4)))
     AcceleratorState._reset_state(True)
     before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
-    scores = hf_trainer.main([str(rows), str(rows), f"--encoder={encoder}", f"--out={tmp_path}"])
+    scores = hf_trainer.main([str(rows), str(rows), f"--encoder={encoder}", f"--out={tmp_path}/m"])
     assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
     assert 0 < scores["eval_loss"] < 2

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import random
@@ -11,9 +12,12 @@ import torch
 from filelock import FileLock
 from safetensors.torch import load_file
 
+import aalstm_absa
 from aalstm_absa import InputError, load
 from aalstm_absa.data.files import read
 from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.models import saving
+from aalstm_absa.models.finder import TermFinder
 from aalstm_absa.models.recipes import RECIPES
 from aalstm_absa.training import loop
 from aalstm_absa.training.batches import shuffled_batches, split_by_sentence
@@ -125,6 +129,86 @@ def test_a_model_that_replaces_its_own_base_survives_a_kill_at_any_write(
         assert sorted(os.listdir(out)) == sorted(os.listdir(whole))
 
 
+@pytest.mark.parametrize("fine_tunes", [False, True])
+@pytest.mark.parametrize("left", ["everything", "the checkpoint"])
+def test_a_run_killed_after_saving_its_model_gives_that_model_when_repeated(
+    aalstm, files, tmp_path, monkeypatch, fine_tunes, left
+):
+    def run(out, *more, fails=False):
+        start = ["--from", out, "--overwrite"] if fine_tunes else ["--hidden-size", 4]
+        options = "--train", "test.csv", "--epochs", 1, "--find-aspects", "--device", "cpu"
+        return aalstm("train", *options, *start, "--out", out, *more, fails=fails)
+
+    def dying(folder):
+        if left == "the checkpoint":
+            shutil.rmtree(folder / ".aalstm-previous", ignore_errors=True)
+            (folder / "finder-checkpoint.safetensors").unlink()
+        raise Killed
+
+    for out in ("whole", "killed") * fine_tunes:
+        shutil.copytree(reviews.FORMAT_1 / "ian", out)
+    run("whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "finish", dying)
+        for out in ("killed", shutil.copytree("whole", "other") if fine_tunes else "other"):
+            with pytest.raises(Killed):
+                run(out)
+    assert "had saved its model" in run("killed").err
+    assert same_weights(tmp_path / "killed", tmp_path / "whole")
+    assert same_weights(tmp_path / "killed/finder", tmp_path / "whole/finder")
+    assert sorted(os.listdir("killed")) == sorted(os.listdir("whole"))
+    # Another command is not taken for that run, and nor is the same one after it has ended.
+    for result in (
+        run("other", "--seed", 1, fails=not fine_tunes),
+        run("killed", fails=not fine_tunes),
+    ):
+        assert ("epoch 1: loss" if fine_tunes else "already holds a model") in result.err
+
+
+def test_overwriting_leaves_nothing_of_the_old_data(train, stopped, tmp_path):
+    def holding(word):
+        files = (path for path in (tmp_path / "model").rglob("*") if path.is_file())
+        return sorted(path.name for path in files if word in path.read_bytes())
+
+    cleaned = Path("train.csv").read_text()
+    Path("train.csv").write_text(cleaned.replace("grim", "jane"))
+    shutil.copytree(reviews.FORMAT_1 / "rgat-bert1", "model")  # a model with other files
+    options = "--epochs", 1, "--find-aspects", "--overwrite"
+    train(*options)
+    stopped(*options, "--seed", 1)
+    assert holding(b"jane") == ["vocabulary.json"] * 2
+    Path("train.csv").write_text(cleaned)
+    train("--overwrite", "--epochs", 1)
+    assert holding(b"jane") == []
+    assert set(os.listdir("model")) - {".lock"} == {
+        "model.json",
+        "model.safetensors",
+        "vocabulary.json",
+    }
+
+
+def test_a_finder_trains_on_the_sentences_that_it_is_given_in_prediction(train, monkeypatch):
+    text, texts = "good soup\nrude staff :) Cold tea", []
+    Path("train.csv").write_text(
+        "\n".join(
+            json.dumps({"text": text, "aspect": aspect, "label": label})
+            for aspect, label in (("soup", "positive"), ("staff", "negative"))
+        )
+    )
+    real = TermFinder.features
+    monkeypatch.setattr(
+        TermFinder, "features", lambda self, e, *rest: texts.append(e.text) or real(self, e, *rest)
+    )
+    train("--dev", "train.csv", "--find-aspects", "--epochs", 1)
+    load("model").analyze([text])
+    assert texts == ["good soup", "rude staff :)", "Cold tea"] * 3  # training, dev and prediction
+
+
+def test_help_shows_the_keywords_of_train():
+    named = {"dev", "test", "vectors", "extra_words", "device", "backend", "overwrite"}
+    assert named <= inspect.signature(aalstm_absa.train).parameters.keys()
+
+
 @pytest.mark.parametrize("f1", [0.0, 9.0, 30.0])
 def test_a_finder_that_finds_next_to_nothing_gets_a_warning(train, monkeypatch, f1):
     def scored(*arguments, real=loop.headline):
@@ -140,7 +224,7 @@ def stopped(train, monkeypatch):
     def run(*options):
         with monkeypatch.context() as patch:
             patch.setattr(
-                "aalstm_absa.models.folder.save", lambda *_: (_ for _ in ()).throw(Killed)
+                "aalstm_absa.models.saving.replace_model", lambda *_: (_ for _ in ()).throw(Killed)
             )
             with pytest.raises(Killed):
                 train(*options)

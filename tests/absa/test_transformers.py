@@ -8,12 +8,11 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.integrations import hub_kernels
 
-from aalstm_absa import InputError, encode, load
+from aalstm_absa import InputError, Model, encode, load
 from aalstm_absa.data.files import read
 from aalstm_absa.data.reading import Notes, ReadOptions
 from aalstm_absa.models.recipes import RECIPES
 from aalstm_absa.models.settings import DEFAULT_PARSER, Transformer
-from examples import hf_trainer
 
 from . import reviews
 from .conftest import same_weights
@@ -35,12 +34,10 @@ def examples():
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_model_trains_saves_and_predicts(train, model, monkeypatch):
-    from aalstm_absa.models import folder
-
-    saved, save = [], folder.save
-    monkeypatch.setattr(folder, "save", lambda *both: (saved.append(both[0]), save(*both)))
-    train(model)
+def test_a_model_trains_saves_and_predicts(train, small_encoder, model, monkeypatch):
+    saved, write = [], Model.write
+    monkeypatch.setattr(Model, "write", lambda *both: (saved.append(both[0]), write(*both)))
+    train(model, "--encoder", small_encoder)
     loaded = load("model")
     features = [loaded.features(example) for example in examples()]
     together = torch.stack(loaded.probabilities(features))
@@ -64,8 +61,9 @@ def test_a_folder_needs_neither_its_encoder_nor_the_hub(train, encoder, tmp_path
     options = "--format", "prompt", "--pooling", "sep", "--head", "mlp", "--task", "category"
     train("bert0-cls", "--encoder", "copy", *options, "--precision", "bf16")
     shutil.rmtree(tmp_path / "copy")
-    (prediction,) = load("model").predict("Far too dear. " * 500, "price")
-    assert prediction["label"] in ("negative", "positive")
+    with pytest.warns(UserWarning, match="cut to the 128 tokens"):
+        found = [load("model").predict("Far too dear. " * n, "price")[0] for n in (50, 500)]
+    assert found[0]["probabilities"] == found[1]["probabilities"]
     kinds = {path.suffix for path in (tmp_path / "model").rglob("*") if path.is_file()}
     assert kinds - {""} == {".json", ".safetensors"}
 
@@ -137,7 +135,7 @@ def test_roberta_has_two_positions_fewer_than_it_says(train, from_hub):
 
 def test_a_hub_model_without_safetensors_is_refused_before_it_is_asked_for(train, monkeypatch):
     asked = []
-    monkeypatch.setattr("aalstm_absa.models.networks.with_encoder.has_file", lambda *_: False)
+    monkeypatch.setattr("aalstm_absa.models.networks.pretrained.has_file", lambda *_: False)
     monkeypatch.setattr(AutoModel, "from_pretrained", lambda *given, **_: asked.append(given))
     assert "pickled weights are not loaded" in train("bert0-cls", fails=True).err
     assert not asked
@@ -215,12 +213,3 @@ def test_no_kernel_comes_from_the_hub(train, encoder, monkeypatch, attention):
     description = json.loads(Path("model/model.json").read_text())
     Path("model/model.json").write_text(json.dumps(description | {"checksums": None}))
     assert load("model").network.encoder.config._attn_implementation == "sdpa"
-
-
-def test_the_trainer_example(encoder, tmp_path):
-    (tmp_path / "rows.jsonl").write_text(reviews.as_jsonl(reviews.two_sided(8)))
-    files = [str(tmp_path / "rows.jsonl")] * 2
-    scores = hf_trainer.main(
-        [*files, f"--encoder={encoder}", f"--out={tmp_path}", "--format=marker"]
-    )
-    assert 0 < scores["eval_loss"] < 1

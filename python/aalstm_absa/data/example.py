@@ -10,6 +10,7 @@ from ..errors import InputError
 Span = tuple[int, int]  # character offsets, the end exclusive
 Task = Literal["term", "category", "opinion"]
 Strategy = Literal["RevTgt", "RevNon", "AddDiff", "other"]
+Prediction = dict[str, Any]  # a record of `aalstm predict --json`
 
 LONGEST_TEXT = 100_000  # characters
 LONGEST_NAME = 1_000  # of an aspect or a label

@@ -27,13 +27,6 @@ def sentences(text: str) -> list[Span]:
     return _between(text, [*ends, *_ends_by_punctuation(text)])
 
 
-def training_sentences(text: str) -> list[Span]:
-    """By sentencex alone. A finder's checkpoint is known by these, so they must never change."""
-    return _between(
-        text, [found["end_index"] for found in get_sentence_boundaries("en", text)[:-1]]
-    )
-
-
 def _between(text: str, ends: list[int]) -> list[Span]:
     bounds = pairwise(sorted({0, *ends, len(text)}))
     pieces = (piece.span() for start, end in bounds for piece in _PIECE.finditer(text, start, end))

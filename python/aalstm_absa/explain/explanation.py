@@ -3,12 +3,11 @@
 from typing import Any
 
 from ..data.cleaning import prepared
-from ..data.example import Example
+from ..data.example import Example, Prediction
 from ..data.notes import Notes
 from ..models.inputs.alignment import overlapped, word_spans
 from ..models.inputs.transformer import SubwordInputs
 from ..models.model import Model
-from ..predict.predictor import Prediction
 from .tracing import GATES, trace
 
 Word = dict[str, Any]

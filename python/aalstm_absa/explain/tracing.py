@@ -12,7 +12,8 @@ from aalstm_cuda import AALSTM
 
 from ..models.inputs.features import Features
 from ..models.model import Model
-from ..models.networks.recurrent import RecurrentModel
+from ..models.networks.transformer import logits_of
+from ..nn.recurrent import RecurrentModel
 
 GATES = ("input", "forget", "output")
 
@@ -41,10 +42,10 @@ def trace(model: Model[Any], features: Features) -> Trace:
     table = network.words if is_recurrent else network.encoder.get_input_embeddings()
     with ExitStack() as hooks, torch.enable_grad():
         hooks.enter_context(table.register_forward_hook(tap_embeddings))
-        if is_recurrent and network.architecture.aspect_aware:
+        if is_recurrent and network.aspect_aware:
             layer = network.encoder.layer
             hooks.enter_context(layer.register_forward_hook(tap_layer, with_kwargs=True))
-        scores = network(model.batch([features]))[0]
+        scores = logits_of(network(**model.collate([features])))[0]
         (gradient,) = torch.autograd.grad(model.evidence(scores), embedded[0])
     saliency = gradient.norm(dim=-1).flatten()[: len(features["input_ids"])]
     return Trace(model.shares(scores.detach()), saliency.cpu(), gates[0] if gates else None)

@@ -4,10 +4,9 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ..data.example import Example
+from ..data.example import Example, Prediction
 from ..data.labels import label_name
 from ..errors import InputError, quote, quote_all
-from ..predict.predictor import Prediction
 from .inputs.features import Features
 from .model import Model
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 
 class Family(NamedTuple):
-    # Its class in networks/, on word vectors and on an encoder.
+    # Its class, on word vectors and on an encoder: in networks/, or in the public nn/.
     on_words: str | None
     on_encoder: str | None
     kind: Literal["classifier", "tagger", "term-finder", "category-finder"] = "classifier"
@@ -15,17 +15,17 @@ class Family(NamedTuple):
     encodes_aspect: bool = False  # in a pass of its own
 
 
-_GRAPH = "asgcn.ASGCN", "asgcn.TransformerASGCN"
+_GRAPH = "asgcn.TransformerASGCN"
 FAMILIES = {
-    "lstm": Family("lstm.LastState", None),
-    "atae": Family("atae.ATAE", None),
-    "ian": Family("ian.IAN", None),
-    "ram": Family("ram.RAM", None, needs_span=True),
+    "lstm": Family("nn.LastState", None),
+    "atae": Family("nn.ATAE", None),
+    "ian": Family("nn.IAN", None),
+    "ram": Family("nn.RAM", None, needs_span=True),
     "memnet": Family("memnet.MemNet", None, needs_span=True),
     "aoa": Family("aoa.AOA", None, needs_span=True),
-    "asgcn": Family(*_GRAPH, needs_span=True, parse="heads", weighs_by_distance=True),
-    "ascnn": Family(*_GRAPH, needs_span=True, weighs_by_distance=True),
-    "transformer": Family(None, "transformer.TransformerClassifier"),
+    "asgcn": Family("asgcn.ASGCN", _GRAPH, needs_span=True, parse="heads", weighs_by_distance=True),
+    "ascnn": Family("asgcn.ASCNN", _GRAPH, needs_span=True, weighs_by_distance=True),
+    "transformer": Family(None, "aspect_classifier.AspectClassifier"),
     "rgat": Family(None, "rgat.RGAT", needs_span=True, parse="relations"),
     "aen": Family(None, "aen.AEN", encodes_aspect=True),
     "lcf": Family(None, "lcf.LCF", needs_span=True, weighs_by_distance=True),
@@ -44,4 +44,6 @@ FAMILIES = {
 
 def network_class(name: str | None) -> Any:
     module, _, own = str(name).partition(".")
-    return getattr(import_module(f"{__package__}.networks.{module}"), own)
+    return getattr(
+        import_module("..nn" if module == "nn" else f".networks.{module}", __package__), own
+    )

@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from ..data.example import Example
+from ..data.example import Example, Prediction
 from ..data.mentions import folded
-from ..predict.predictor import Prediction
 from .inputs.features import Features
 from .model import Model
 from .tagger import Tagger

@@ -1,35 +1,32 @@
-"""A model on disk: safetensors and JSON, with a format version."""
+"""Opens a model folder: safetensors and JSON, with a format version."""
 
-import shutil
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_model
 
 from ..errors import InputError, is_out_of_memory, quote
-from ..io.storage import as_json, checksum, drafts, flush, move, read_json
+from ..io.storage import checksum
+from . import migrations
 from .classifier import Classifier
+from .description import (
+    DESCRIPTION_FILE,
+    FINDER_FOLDER,
+    PREVIOUS_FOLDER,
+    WEIGHTS_FILE,
+    Description,
+    is_pretrained,
+    read_description,
+)
 from .finder import CategoryFinder, TermFinder
 from .inputs.features import Inputs
-from .inputs.transformer import ENCODER_FOLDER, RELATIONS_FILE
-from .inputs.words import VOCABULARY_FILE
-from .model import Description, Model
+from .model import Model
 from .networks.building import builder
 from .tagger import Tagger
-
-FORMAT_VERSION = 1
-DESCRIPTION_FILE = "model.json"
-WEIGHTS_FILE = "model.safetensors"
-CHECKPOINT_FILE = "checkpoint.safetensors"
-FINDER_CHECKPOINT_FILE = "finder-checkpoint.safetensors"
-FINDER_FOLDER = "finder"
-PREVIOUS_FOLDER = ".aalstm-previous"  # a copy of the model that a save is replacing
-OTHER_FILES = [WEIGHTS_FILE, VOCABULARY_FILE, RELATIONS_FILE, ENCODER_FOLDER, FINDER_FOLDER]
 
 _KINDS: dict[str, type[Model[Any]]] = {
     "classifier": Classifier,
@@ -39,22 +36,39 @@ _KINDS: dict[str, type[Model[Any]]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Version:
-    format_version: int
-
-
 def load(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Model[Any]:
-    """Opens a folder that `aalstm train` wrote."""
-    folder = Path(folder).expanduser()
+    """Opens a folder from `aalstm train`, `Model.save` or `AspectClassifier.save_pretrained`.
+
+    The network is in evaluation mode, and an LSTM model's word vectors are frozen.
+
+    Example:
+        >>> load("model").labels
+        ['negative', 'positive']
+    """
+    folder, place = Path(folder).expanduser(), checked_device(device)
     if not (folder / DESCRIPTION_FILE).exists() and (folder / PREVIOUS_FOLDER).is_dir():
         folder /= PREVIOUS_FOLDER
-    description, place = read_description(folder), checked_device(device)
-    architecture, classes = description.architecture, len(description.labels)
+    with torch.random.fork_rng(devices=[]):  # initialising draws from the caller's generator
+        if is_pretrained(folder):
+            from .networks.with_encoder import restore_pretrained  # transformers takes seconds
+
+            model = assemble(*restore_pretrained(folder))
+        else:
+            model = _restore(folder)
+    model.network.to(place).eval()
+    model.folder = folder
+    if model.description.has_finder:
+        model.finder = load(folder / FINDER_FOLDER, device)
+    return model
+
+
+def _restore(folder: Path) -> Model[Any]:
+    description = read_description(folder)
     try:
-        with torch.random.fork_rng(devices=[]):  # initialising draws from the caller's generator
-            inputs, network = builder(architecture).restore(architecture, classes, folder)
-        load_model(network, folder / WEIGHTS_FILE)
+        inputs, network = builder(description.architecture).restore(description, folder)
+        missing, unexpected = load_model(network, folder / WEIGHTS_FILE, strict=False)
+        if wrong := {*missing, *unexpected} - migrations.unused_weights(description, network):
+            raise ValueError(f"only one of them has the weight {min(wrong)}")
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS_FILE}: cannot be read ({error})") from None
     except (RuntimeError, TypeError, ValueError) as error:
@@ -64,10 +78,7 @@ def load(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Mod
         raise InputError(f"{folder}: its files do not describe one model ({cause})") from None
     for name, expected in (description.checksums or {}).items():
         _verify(folder, name, expected)
-    model = assemble(description, inputs, network.to(place).eval())
-    if description.has_finder:
-        model.finder = load(folder / FINDER_FOLDER, device)
-    return model
+    return assemble(description, inputs, network)
 
 
 def _verify(folder: Path, name: str, expected: str) -> None:
@@ -84,62 +95,6 @@ def _verify(folder: Path, name: str, expected: str) -> None:
 
 def assemble(description: Description, inputs: Inputs, network: torch.nn.Module) -> Model[Any]:
     return _KINDS[description.architecture.traits.kind](description, inputs, network)
-
-
-def read_description(folder: Path) -> Description:
-    path = folder / DESCRIPTION_FILE
-    if not path.exists():
-        if (folder / CHECKPOINT_FILE).exists():
-            raise InputError(f"{folder}: its training has not finished; run that command again")
-        raise InputError(f"{folder}: is not a model folder, which would hold {DESCRIPTION_FILE}")
-    if (version := read_json(path, _Version).format_version) != FORMAT_VERSION:
-        known = f"this release reads format {FORMAT_VERSION}"
-        raise InputError(f"{folder}: has format {version}, and {known}; upgrade aalstm-cuda")
-    description = read_json(path, Description)
-    kind = description.architecture.traits.kind
-    if kind != "term-finder" and (description.task == "opinion") != (kind == "tagger"):
-        raise InputError(f"{path}: is damaged (its model is not one for its task)")
-    return description
-
-
-def save(model: Model[Any], folder: Path) -> None:
-    """Whatever stops this, `load` gives the old model or the new one, and never a mixture."""
-    with drafts(folder / DESCRIPTION_FILE) as draft:
-        _write(model, draft)
-        if (folder / DESCRIPTION_FILE).exists():
-            _keep_previous(folder)
-            (folder / DESCRIPTION_FILE).unlink()
-        for file in sorted(_files(draft), key=lambda file: file == draft / DESCRIPTION_FILE):
-            destination = folder / file.relative_to(draft)
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            move(file, destination)
-    shutil.rmtree(folder / PREVIOUS_FOLDER, ignore_errors=True)
-
-
-def _keep_previous(folder: Path) -> None:
-    """It is read only while the folder has no description, by when it is whole."""
-    shutil.rmtree(folder / PREVIOUS_FOLDER, ignore_errors=True)
-    for path in (folder / name for name in (*OTHER_FILES, DESCRIPTION_FILE)):
-        for file in [path] if path.is_file() else _files(path):
-            copy = folder / PREVIOUS_FOLDER / file.relative_to(folder)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
-            flush(copy)
-
-
-def _write(model: Model[Any], folder: Path) -> None:
-    builder(model.description.architecture).save(model.inputs, model.network, folder)
-    save_model(model.network, str(folder / WEIGHTS_FILE))
-    checksums = {file.relative_to(folder).as_posix(): checksum(file) for file in _files(folder)}
-    if model.finder:
-        (folder / FINDER_FOLDER).mkdir()
-        _write(model.finder, folder / FINDER_FOLDER)
-    description = replace(model.description, has_finder=bool(model.finder), checksums=checksums)
-    (folder / DESCRIPTION_FILE).write_bytes(as_json(description))
-
-
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 def checked_device(name: str | torch.device) -> torch.device:

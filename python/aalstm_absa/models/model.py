@@ -4,26 +4,38 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from ..data.example import Example, Span, Task, check_text, trimmed
+from ..data.example import Example, Prediction, Span, Task, check_text, trimmed
 from ..data.files import Dataset, Source, name_of
 from ..data.mentions import locate
 from ..data.notes import Notes
 from ..data.reading import ReadOptions, Role
-from ..errors import InputError, UnsuitableError, quote
+from ..errors import InputError, UnsuitableError, quote, quote_all
 from ..io import terminal
+from ..io.storage import as_json, checksum
 from ..predict.analysis import Analysis
-from ..predict.predictor import Prediction
+from . import saving
+from .description import (
+    CHECKPOINT_FILE,
+    DESCRIPTION_FILE,
+    ENCODER_FOLDER,
+    FINDER_FOLDER,
+    WEIGHTS_FILE,
+    Description,
+)
 from .inputs.alignment import head_tokens
-from .inputs.features import Batch, Features, Inputs
+from .inputs.features import Batch, Features, Inputs, readable
 from .inputs.parsing import parse_of
-from .settings import Architecture, needs_span
+from .networks.transformer import logits_of
+from .settings import Architecture, Transformer, needs_span
 
 Answer = TypeVar("Answer")  # to one example, in the form that is scored
 
@@ -33,26 +45,32 @@ _CHUNK_ROWS = 512  # read ahead and sorted by length, so that batches hold littl
 _BATCH_TOKENS = 2048
 
 
-@dataclass(frozen=True)
-class Description:
-    """The contents of model.json."""
-
-    format_version: int
-    model: str
-    task: Task
-    labels: list[str]
-    architecture: Architecture
-    training: dict[str, Any] = field(default_factory=dict)  # a record, which nothing depends on
-    has_finder: bool = False
-    checksums: dict[str, str] | None = None  # by file; the first release wrote none
-
-
-@dataclass
+@dataclass(repr=False, eq=False)
 class Model(ABC, Generic[Answer]):
+    """A trained network with its vocabulary or tokenizer, as `load` and `train` return it.
+
+    Attributes:
+        network: The `nn.Module`. Call it as `model.network(**model.batch(texts, aspects))`.
+        labels: The names of the classes, in the order of the logits.
+        finder: The model that finds aspects in raw text, if one was trained.
+
+    Example:
+        >>> from aalstm_absa import load
+        >>> model = load("model")
+        >>> model.network(**model.batch(["Good tea", "Rude staff"], ["tea", "staff"])).shape
+        torch.Size([2, 2])
+        >>> model.save("copy")
+    """
+
     description: Description
     inputs: Inputs
     network: nn.Module
     finder: "Model[Any] | None" = None
+    folder: Path | None = None  # from which it was loaded
+
+    def __repr__(self) -> str:
+        own = f"{self.description.model!r}, task={self.task!r}, labels=[{quote_all(self.labels)}]"
+        return f"{type(self).__name__}({own}, finder={bool(self.finder)})"
 
     @property
     def labels(self) -> list[str]:
@@ -112,6 +130,43 @@ class Model(ABC, Generic[Answer]):
         terminal.say_notes(name_of(texts), reading.notes)
         return found
 
+    def batch(self, texts: Sequence[str], aspects: Sequence[str | Span]) -> Batch:
+        """The network's keyword arguments, on its device, for texts with one aspect each.
+
+        An aspect is a string, which means its first mention, or a term's (start, end).
+        """
+        if isinstance(texts, str) or isinstance(aspects, str) or not 0 < len(texts) == len(aspects):
+            raise InputError("expected a list of one or more texts, and a list of one aspect each")
+        rows = [self.examples(text, [aspect]) for text, aspect in zip(texts, aspects, strict=True)]
+        return self.collate([self.features(readable(example)) for (example,) in rows])
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a folder that `load` and the command open, with the network's present weights."""
+        saving.check_vacant(folder := Path(folder).expanduser(), overwrite)
+        with saving.claim(folder):
+            saving.check_vacant(folder, overwrite)
+            if not overwrite and (folder / CHECKPOINT_FILE).exists():
+                raise InputError(f"{folder}: holds an unfinished run; choose another folder")
+            saving.replace_model(folder, self.write)
+
+    def write(self, folder: Path) -> None:
+        """Into an empty folder."""
+        self.inputs.save(folder)
+        if isinstance(self.description.architecture, Transformer):
+            encoder: Any = self.network.encoder
+            encoder.config.save_pretrained(folder / ENCODER_FOLDER)
+        # Copies, since safetensors refuses shared memory, in which a GPU keeps an LSTM's weights.
+        weights, layout = self.network.state_dict(), torch.contiguous_format
+        copies = {key: weights[key].to("cpu", copy=True, memory_format=layout) for key in weights}
+        save_file(copies, folder / WEIGHTS_FILE)
+        files = saving.files_in(folder)
+        checksums = {file.relative_to(folder).as_posix(): checksum(file) for file in files}
+        if self.finder:
+            (folder / FINDER_FOLDER).mkdir()
+            self.finder.write(folder / FINDER_FOLDER)
+        description = replace(self.description, has_finder=bool(self.finder), checksums=checksums)
+        (folder / DESCRIPTION_FILE).write_bytes(as_json(description))
+
     def predictions(self, examples: Iterable[Example], notes: Notes) -> Iterator[Prediction]:
         """One for each example, in order and in flat memory. An unsuitable one has no answer."""
         examples, refusal = iter(examples), None
@@ -147,7 +202,7 @@ class Model(ABC, Generic[Answer]):
             features["heads"] = head_tokens(parse, self.inputs.token_spans(example))
         return features
 
-    def batch(self, features: Sequence[Features]) -> Batch:
+    def collate(self, features: Sequence[Features]) -> Batch:
         device = next(self.network.parameters()).device
         return {key: value.to(device) for key, value in self._collate(features).items()}
 
@@ -160,7 +215,7 @@ class Model(ABC, Generic[Answer]):
         result: dict[int, Tensor] = {}
         while (start := len(result)) < len(waiting):
             rows = waiting[start : start + max(1, _BATCH_TOKENS // lengths[waiting[start]])]
-            scores = self.network(self.batch([features[row] for row in rows]))
+            scores = logits_of(self.network(**self.collate([features[row] for row in rows])))
             result.update(zip(rows, self.shares(scores), strict=True))
         return [result[row] for row in range(len(features))]
 

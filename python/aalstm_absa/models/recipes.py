@@ -126,6 +126,12 @@ def recipe_named(name: str, task: Task) -> Recipe:
     )
 
 
+def recipe_of(name: str, task: Task, architecture: Architecture) -> Recipe:
+    """A trained model's own. One from `save_pretrained` may have a name that no recipe has."""
+    named = (TAGGER_RECIPES if task == "opinion" else RECIPES).get(name)
+    return Recipe(architecture, named.protocol if named else _BERT)
+
+
 def twins_of(model: str) -> list[str]:
     """The plain models that an aspect-aware one is compared with."""
     if "aabert" in model:  # the paper's headline sets AABERT2 (Pool) against the usual BERT1 (CLS)

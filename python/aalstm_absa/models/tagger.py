@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ..data.example import Example, Span
+from ..data.example import Example, Prediction, Span
 from ..data.notes import Notes
 from ..data.opinions import BEGIN, OUTSIDE, runs, tags_of
-from ..predict.predictor import Prediction
 from .inputs.alignment import NO_TOKEN, first_tokens, overlapped, word_spans
 from .inputs.features import Batch, Features, pad
 from .model import IGNORED, Model

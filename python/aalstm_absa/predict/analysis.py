@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..data.cleaning import Prepared, patterns_from, prepared
 from ..data.columns import as_text, column_named, key_of
-from ..data.example import Example, Span, check_text
+from ..data.example import Example, Prediction, Span, check_text
 from ..data.files import Source, name_of, stream
 from ..data.mentions import cuts_a_word, folded, mentions, plurals
 from ..data.notes import Notes
@@ -16,7 +16,9 @@ from ..data.reading import ANSWERS, ASPECTS, Reading, ReadOptions, Role
 from ..data.sentences import sentence_of, sentences, within
 from ..data.terms import words_within
 from ..errors import InputError, quote
-from .predictor import Prediction, Predictor
+
+if TYPE_CHECKING:  # a model's own methods call this module
+    from ..models.model import Model
 
 _ROWS_AT_ONCE = 512
 _LEFT_OUT = "given no label, since its aspect is in markup or in what --ignore leaves out"
@@ -30,7 +32,7 @@ class _Query(NamedTuple):
 
 @dataclass(frozen=True)
 class Analysis:
-    model: Predictor
+    model: "Model[Any]"
     aspects: Sequence[str] = ()  # to look for in every text
     split: bool | None = None  # None: only where the aspects are found by the model
     find_aspects: bool = False  # even in rows that give one

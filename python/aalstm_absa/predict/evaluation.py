@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from sklearn import metrics
 
@@ -16,7 +16,9 @@ from ..data.sentences import sentence_of, within
 from ..data.strategies import source_id
 from ..errors import InputError
 from .analysis import Analysis
-from .predictor import Predictor
+
+if TYPE_CHECKING:
+    from ..models.model import Model
 
 Scores = dict[str, Any]
 
@@ -29,7 +31,7 @@ class Encoded:
     truth: list[Any]  # the model's kind of answer
 
 
-def encoded(model: Predictor, data: Dataset) -> Encoded:
+def encoded(model: "Model[Any]", data: Dataset) -> Encoded:
     try:
         truth = [model.truth(example) for example in data.examples]
         return Encoded([model.features(example, data.notes) for example in data.examples], truth)
@@ -37,7 +39,7 @@ def encoded(model: Predictor, data: Dataset) -> Encoded:
         raise InputError(f"{data.name}: {error}") from None
 
 
-def headline(model: Predictor, truth: Sequence[Any], answers: Sequence[Any]) -> dict[str, float]:
+def headline(model: "Model[Any]", truth: Sequence[Any], answers: Sequence[Any]) -> dict[str, float]:
     return (label_scores if model.is_classifier else span_scores)(truth, answers)
 
 
@@ -63,7 +65,7 @@ def span_scores(
 
 
 def evaluate(
-    model: Predictor, data: Dataset, split: bool = False, with_finder: bool = True
+    model: "Model[Any]", data: Dataset, split: bool = False, with_finder: bool = True
 ) -> Scores:
     judged = [within(each, sentence_of(each)) if split else each for each in data.examples]
     examples = encoded(model, replace(data, examples=judged))
@@ -94,7 +96,7 @@ def evaluate(
     return scores | (finder_scores(model, data) if model.finder and with_finder else {})
 
 
-def finder_scores(model: Predictor, data: Dataset) -> Scores:
+def finder_scores(model: "Model[Any]", data: Dataset) -> Scores:
     """From the bare texts, as `predict` goes: the exact aspects, and those with their answers.
 
     An aspect that has no answer to compare with, as one in conflict, counts only for the finder.

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..io import terminal
 from ..io.storage import read_json, write_json
 from ..models import keys
+from ..models.description import DESCRIPTION_FILE
 from ..models.settings import Protocol, Recipe, Transformer
 from .tables import DATASETS, TABLES, TEST_FILES, Row
 
@@ -80,7 +81,7 @@ def run_missing(rows: list[Row], plan: Plan) -> None:
 
 def _run(rows: list[Row], seed: int, plan: Plan) -> None:
     """Trains the one model that these rows score."""
-    from ..models.folder import DESCRIPTION_FILE, load
+    from ..models.folder import load
     from ..models.model import usable
     from ..predict.evaluation import evaluate
     from ..training.job import Job
@@ -113,9 +114,7 @@ def _run(rows: list[Row], seed: int, plan: Plan) -> None:
         )
         train(job)
     model = load(out, plan.device)
-    weights = dict(model.network.named_parameters())
-    weights.pop("words.weight", None)  # the word vectors are frozen
-    parameters = sum(each.numel() for each in weights.values() if each.requires_grad)
+    parameters = sum(each.numel() for each in model.network.parameters() if each.requires_grad)
     record = model.description.training | {"parameters": parameters}
     for row, data in zip(rows, tests, strict=True):
         scores = record["test"] if row.tested_on == row.dataset else evaluate(model, data)

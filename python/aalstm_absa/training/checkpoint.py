@@ -2,6 +2,8 @@
 
 import json
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,21 +16,38 @@ from torch import Tensor
 from ..errors import InputError
 from ..io.storage import replacing
 from ..models import keys
-from ..models.model import Model
+from ..models.description import Description
 
 Weights = dict[str, Tensor]
 
-_FORMAT = "1"
+FORMAT = "2"  # with which a checkpoint's fingerprint begins
 
 
-def fingerprint(model: Model[Any], *settings: object) -> str:
-    digest = keys.digest(model.description, settings)
+def fingerprint(description: Description, weights: Iterable[Tensor], *settings: object) -> str:
+    digest = keys.digest(description, settings)
     # Pretrained vectors, and the biases that tell one encoder from another. A newly drawn matrix
     # may differ in its last bits on the machine that resumes.
-    for weight in model.network.parameters():
+    for weight in weights:
         if not weight.requires_grad or weight.dim() == 1:
             digest.update(weight.detach().contiguous().numpy().data)
     return digest.hexdigest()
+
+
+def fingerprint_in(path: Path) -> str:
+    """That of the run which wrote this checkpoint. Empty if there is no such file."""
+    if not path.exists():
+        return ""
+    with _opened(path) as file:
+        return str((file.metadata() or {}).get("run", ""))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "pt") as file:
+            yield file
+    except SafetensorError as error:
+        raise InputError(f"{path}: is damaged ({error}); delete it to start again") from None
 
 
 def _checksum(tensors: Weights) -> str:
@@ -56,25 +75,20 @@ class Checkpoint:
             for name, tensor in members.items()
         }
         state = json.dumps([self.history, self.loss_scaler])
-        metadata = {"run": _FORMAT + self.fingerprint, "state": state, "crc32": _checksum(tensors)}
+        metadata = {"run": self.fingerprint, "state": state, "crc32": _checksum(tensors)}
         with replacing(path) as draft:
             save_file(tensors, draft, metadata)
 
     def restore(self, path: Path) -> bool:
         """Takes on the state in the file, if there is one and it is this run's."""
-        if not path.exists():
+        if fingerprint_in(path) != self.fingerprint:
             return False
-        try:
-            with safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-                if metadata.get("run") != _FORMAT + self.fingerprint:
-                    return False
-                # Cloned, because the file is mapped.
-                tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
+        with _opened(path) as file:
+            metadata = file.metadata()
+            # Cloned, because the file is mapped.
+            tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
             if "crc32" in metadata and metadata["crc32"] != _checksum(tensors):
                 raise SafetensorError("it does not match its checksum")
-        except SafetensorError as error:
-            raise InputError(f"{path}: is damaged ({error}); delete it to start again") from None
         self.history, self.loss_scaler = json.loads(metadata["state"])
         named = {"weights": self.weights, "best": self.best_weights}
         for key, tensor in tensors.items():

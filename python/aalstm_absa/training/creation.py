@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from aalstm_cuda import AALSTM
+from aalstm_cuda import AALSTM, LSTM
 
 from ..data.files import Dataset
 from ..data.labels import MOST_LABELS, label_name
@@ -15,7 +15,8 @@ from ..data.mentions import folded
 from ..data.opinions import TAGS
 from ..errors import InputError, quote_all
 from ..models import folder
-from ..models.model import Description, Model
+from ..models.description import FORMAT_VERSION, Description
+from ..models.model import Model
 from ..models.networks.building import Corpus, builder, inherit
 from ..models.settings import DEFAULT_PARSER, PARSES_IN_FILE
 from .datasets import Sets
@@ -34,6 +35,7 @@ def new_model(job: Job, whole: Dataset, sets: Sets, say: Callable[[str], None]) 
     corpus = Corpus(
         train=sets["train"].examples,
         everything=[example for part in sets.values() for example in part.examples],
+        task=task,
         categories=[each.aspect for each in whole.examples if task == "category" and each.aspect],
         vectors=None if job.vectors is None else Path(job.vectors).expanduser(),
         extra_words=job.extra_words,
@@ -41,13 +43,13 @@ def new_model(job: Job, whole: Dataset, sets: Sets, say: Callable[[str], None]) 
         say=say,
     )
     torch.manual_seed(job.recipe.protocol.seed)
-    architecture, inputs, network = builder(architecture).create(architecture, len(labels), corpus)
+    architecture, inputs, network = builder(architecture).create(architecture, labels, corpus)
     if base:
         inherit(network, base.network, keeps_output)
     for module in network.modules():
-        if isinstance(module, AALSTM):
+        if isinstance(module, AALSTM | LSTM):
             module.backend = job.backend
-    description = Description(folder.FORMAT_VERSION, job.model, task, labels, architecture)
+    description = Description(FORMAT_VERSION, job.model, task, labels, architecture)
     return folder.assemble(description, inputs, network)
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..data.example import Example
+from ..data.example import Example, Span
 from ..data.files import Dataset, read
-from ..data.sentences import training_sentences, within
+from ..data.sentences import within
 from ..models.model import usable
 from .batches import split_by_sentence
 from .job import Job
@@ -14,11 +14,12 @@ from .job import Job
 Sets = dict[str, Dataset]
 
 
-def read_sets(job: Job, say: Callable[[str], None]) -> Sets:
+def read_sets(job: Job, say: Callable[[str], None], as_written: bool = False) -> Sets:
     sets = {}
     for name, source in (("train", job.train), ("dev", job.dev), ("test", job.test)):
         if source is not None:
-            data = sets[name] = usable(read(source, job.reading), job.recipe.architecture)
+            data = read(source, job.reading, as_written)
+            data = sets[name] = usable(data, job.recipe.architecture)
             say(f"{data.name}: {len(data.examples):,} examples ({_contents(data, job)})")
     return sets
 
@@ -31,7 +32,7 @@ def with_dev(sets: Sets, job: Job, say: Callable[[str], None]) -> Sets:
     return sets | {"train": train, "dev": dev}
 
 
-def for_finder(data: Dataset, job: Job) -> Dataset:
+def for_finder(data: Dataset, job: Job, split: Callable[[str], list[Span]]) -> Dataset:
     """Every text with all its aspects, whatever their labels. Terms are learned by sentence."""
     examples = []
     for text, aspects in data.aspects.items():
@@ -39,7 +40,7 @@ def for_finder(data: Dataset, job: Job) -> Dataset:
             examples.append(Example(text, "", categories=tuple(each.aspect for each in aspects)))
         else:
             whole = Example(text, "", opinions=tuple(each.span for each in aspects if each.span))
-            examples += [within(whole, sentence) for sentence in training_sentences(text)]
+            examples += [within(whole, sentence) for sentence in split(text)]
     return replace(data, examples=examples)
 
 

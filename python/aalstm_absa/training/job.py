@@ -1,6 +1,6 @@
 """What one run is asked to do."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -12,7 +12,7 @@ from ..models.model import Model
 from ..models.settings import EXTRA_WORDS, Backend, Recipe, Recurrent, needs_span
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     model: str
     recipe: Recipe
@@ -21,7 +21,7 @@ class Job:
     reading: ReadOptions
     finder: Recipe | None = None
     base: Model[Any] | None = None  # a trained model to go on from
-    _: KW_ONLY  # the rest are keywords of `train`, which passes them on
+    start_from: str | PathLike[str] | None = None  # its folder
     dev: Source | None = None
     test: Source | None = None
     vectors: str | PathLike[str] | None = None

@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 from ..errors import InputError
 from ..models.inputs.features import Features, pad
 from ..models.model import IGNORED, Model
+from ..models.networks.transformer import logits_of
 from ..models.settings import Protocol
 from ..predict.evaluation import Encoded, headline
 from .batches import shuffled_batches
@@ -110,7 +111,8 @@ class Loop:
     def _summed_loss(
         self, features: list[Features], targets: list[list[int]], rows: list[int]
     ) -> torch.Tensor:
-        scores = self.prepared(self.model.batch([features[row] for row in rows])).flatten(0, -2)
+        batch = self.model.collate([features[row] for row in rows])
+        scores = logits_of(self.prepared(**batch)).flatten(0, -2)
         wanted = pad([{"targets": targets[row]} for row in rows], "targets", IGNORED).flatten()
         return cross_entropy(
             scores,

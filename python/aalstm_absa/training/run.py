@@ -1,7 +1,6 @@
 """One training run, from files to a model folder."""
 
-from contextlib import nullcontext
-from dataclasses import asdict, replace
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,22 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from ..errors import InputError
 from ..io import terminal
-from ..models import folder
+from ..models import folder, keys, saving
+from ..models.description import CHECKPOINT_FILE, DESCRIPTION_FILE, read_description
 from ..models.model import Model
 from ..models.settings import Recurrent
-from ..predict.evaluation import encoded, evaluate, finder_scores
-from .checkpoint import Checkpoint, fingerprint
-from .claim import check_vacant, claim
-from .creation import new_model
-from .datasets import Sets, for_finder, read_sets, with_dev
+from ..predict.evaluation import evaluate, finder_scores
+from .checkpoint import fingerprint_in
+from .datasets import Sets, read_sets
 from .job import Job
-from .loop import Loop, best_epoch
 from .progress import Progress
-
-_POOR_F1 = 10  # in percent
+from .stage import stages_of
 
 
 def train(job: Job) -> Model[Any]:
     """Trains, or resumes, and saves. Under torchrun, only the first process saves."""
-    check_vacant(job)
+    # A model beside a checkpoint may be this run's own, which only its data can show.
+    saving.check_vacant(job.out, job.overwrite or (job.out / CHECKPOINT_FILE).exists())
     device = folder.checked_device(job.device)
     # By itself, a process of accelerate's trains on the current card.
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
@@ -35,21 +32,26 @@ def train(job: Job) -> Model[Any]:
 
 
 def _train(job: Job, accelerator: Accelerator) -> Model[Any]:
-    say = Progress(job.recipe.protocol, accelerator.is_main_process).say
+    is_main = accelerator.is_main_process
+    say, claim = Progress(job.recipe.protocol, is_main).say, saving.claim(job.out)
     sets = read_sets(job, say)
+    if _is_saved(job, sets):
+        say("this run had saved its model when it was stopped")
+        accelerator.wait_for_everyone()
+        accelerator.end_training()
+        if is_main:
+            with claim:
+                saving.finish(job.out)
+        return folder.load(job.out, accelerator.device)
     try:
-        stages = [_Stage(job, sets, job.out / folder.CHECKPOINT_FILE, accelerator)]
-        if job.finder:
-            finding = replace(job, recipe=job.finder, base=job.base and job.base.finder)
-            texts = {name: for_finder(data, job) for name, data in sets.items()}
-            path = job.out / folder.FINDER_CHECKPOINT_FILE
-            stages.append(_Stage(finding, texts, path, accelerator))
+        stages = stages_of(job, sets, accelerator)
     finally:  # a note on a mistyped label explains the error that it causes
         for data in {data.name: data for data in sets.values()}.values():
             for note in data.notes:
                 say(f"{data.name}: {note}")
 
-    with claim(job) if accelerator.is_main_process else nullcontext():
+    with claim if is_main else nullcontext():
+        saving.check_vacant(job.out, job.overwrite)  # one may have finished meanwhile
         for stage in stages:
             stage.restore()
         accelerator.wait_for_everyone()
@@ -58,53 +60,35 @@ def _train(job: Job, accelerator: Accelerator) -> Model[Any]:
             say("training the finder")
         model.finder = stages[1].run() if job.finder else job.base and job.base.finder
         accelerator.end_training()
-        if accelerator.is_main_process:
+        if is_main:
             if "test" in sets:
                 model.description.training["test"] = _test_scores(model, job, sets)
-            folder.save(model, job.out)
-            for stage in stages:
-                stage.path.unlink()
+            model.description.training["run"] = _run_key(job, sets)
+            saving.replace_model(job.out, model.write)
     return model
 
 
-class _Stage:
-    """The training of one network, with a checkpoint of its own."""
+def _run_key(job: Job, sets: Sets) -> str:
+    """Of the folder's checkpoint and of the command, without the weights that it starts from.
 
-    def __init__(self, job: Job, sets: Sets, path: Path, accelerator: Accelerator) -> None:
-        self.job, self.path, self.accelerator = job, path, accelerator
-        self.protocol = job.recipe.protocol
-        self.progress = Progress(self.protocol, accelerator.is_main_process)
-        # The finder is made from the same files, so there is nothing new to say.
-        say = (lambda _: None) if job.recipe is job.finder else self.progress.say
-        parts = with_dev(sets, job, say)
-        self.model = new_model(job, sets["train"], parts, say)
-        self.parts = {name: encoded(self.model, part) for name, part in parts.items()}
-        processes = accelerator.num_processes
-        self.state = Checkpoint(fingerprint(self.model, self.protocol, self.parts, processes))
+    With `--from m --out m`, those are gone once the model is saved.
+    """
+    rows = [
+        ([(e.text, e.aspect, e.span, e.label, e.opinions) for e in data.examples], [*data.aspects])
+        for data in sets.values()
+    ]
+    files = [file and Path(file).expanduser().resolve() for file in (job.vectors, job.start_from)]
+    settings = job.model, job.recipe, job.finder and job.finder.protocol, job.extra_words
+    checkpoint = fingerprint_in(job.out / CHECKPOINT_FILE)
+    return keys.digest(checkpoint, *settings, [*sets], rows, files).hexdigest()
 
-    def restore(self) -> None:
-        if not self.state.restore(self.path) and self.path.exists() and not self.job.overwrite:
-            cause = "holds an unfinished run with other settings or data"
-            raise InputError(f"{self.job.out}: {cause}; repeat its command, or pass --overwrite")
 
-    def run(self) -> Model[Any]:
-        model, protocol, state = self.model, self.protocol, self.state
-        self.progress.begin(len(state.history))
-        loop, selection = Loop(model, protocol, self.accelerator), self.parts[protocol.select]
-        for _ in loop.epochs(self.parts["train"], selection, state, self.progress.track):
-            if self.accelerator.is_main_process:
-                state.write(self.path)
-            self.progress.end_epoch(state.history)
-        self.accelerator.free_memory()  # so that it forgets this optimiser
-        best = best_epoch(state.history, protocol)
-        if self.job.recipe is self.job.finder and (f1 := state.history[best - 1]["f1"]) < _POOR_F1:
-            advice = "give it more --epochs or texts, with all their aspects marked"
-            self.progress.say(
-                f"warning, the finder's F1 is {f1:.1f}, so it finds next to nothing; {advice}"
-            )
-        record = {"protocol": asdict(protocol), "best_epoch": best, "history": state.history}
-        model.description = replace(model.description, training=record)
-        return model
+def _is_saved(job: Job, sets: Sets) -> bool:
+    """Whether this very run was stopped between saving its model and removing its checkpoint."""
+    if all((job.out / name).exists() for name in (CHECKPOINT_FILE, DESCRIPTION_FILE)):
+        with suppress(InputError):  # a damaged model can still be overwritten
+            return read_description(job.out).training.get("run") == _run_key(job, sets)
+    return False
 
 
 def _accelerator(job: Job, device: torch.device) -> Accelerator:

@@ -1,13 +1,16 @@
 """What every model's inputs have in common."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from ...data.cleaning import prepared
 from ...data.example import Example, Span
 from ...data.notes import Notes
+from ...errors import InputError, quote
 
 Features = dict[str, list[int]]  # one example's; "input_ids" has an entry for each token
 Batch = dict[str, Tensor]
@@ -21,6 +24,15 @@ class Inputs(Protocol):
         """Where in the text each of the `input_ids` is; None for those that a format adds."""
 
     def collate(self, features: Sequence[Features]) -> Batch: ...
+
+    def save(self, folder: Path) -> None: ...
+
+
+def readable(given: Example) -> Example:
+    """As a model reads it, without markup."""
+    if not (example := prepared(given).example).aspect:
+        raise InputError(f"the text, or the aspect {quote(given.aspect)}, is only markup")
+    return example
 
 
 def window(length: int, first: int, end: int, room: int) -> slice:

@@ -1,18 +1,14 @@
 """The eight input formats of the two papers, on any Hugging Face fast tokenizer."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
-import torch
-
-from ...data.example import Span, check_text, overlap, trimmed
-from ...data.mentions import locate, spells
+from ...data.example import Span, overlap
 from ...data.notes import Notes
 from ...errors import InputError, UnsuitableError, quote
 from ..settings import Format, Pooling, marks_span
-from .features import Batch, Features, pad, window
+from .features import Features, window
 
 Tokenizer = Any  # transformers has no stable name for a fast tokenizer's type
 
@@ -32,50 +28,21 @@ class Token(NamedTuple):
         return self.span is not None and overlap(self.span, span)
 
 
-def encode(
-    tokenizer: Tokenizer,
-    text: str,
-    aspect: str,
-    format: Format,
-    span: Span | None = None,
-    *,
-    pooling: Pooling | None = None,
-    max_length: int | None = None,
-) -> Features:
-    """One example's `input_ids`, `attention_mask` and, if the tokenizer has them, `token_type_ids`.
+def add_markers(tokenizer: Tokenizer) -> None:
+    """Adds `<asp>` and `</asp>`, the tokens of the "marker" format, unless it has them.
 
-    `span` gives the aspect's character offsets; without it, the first mention is taken. `pooling`
-    adds a `pooling_mask` of the tokens to average. A text over `max_length` tokens, which defaults
-    to the tokenizer's limit, is cut down to the part around the aspect.
+    Call this first, and then the model's `resize_token_embeddings(len(tokenizer))`. `encode` would
+    add them too, but `Dataset.map` may call it in another process, or use cached results.
 
-    The "marker" format adds `<asp>` and `</asp>` to the tokenizer if it lacks them, so the model
-    then needs `resize_token_embeddings(len(tokenizer))`.
+    Example:
+        >>> from transformers import AutoTokenizer
+        >>> tokenizer = AutoTokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
+        >>> add_markers(tokenizer)
+        >>> tokenizer.convert_tokens_to_ids(["<asp>", "</asp>"])
+        [30522, 30523]
     """
-    check_text(text, "text")
-    check_text(aspect, "aspect")
-    if span is None:
-        span = locate(text, aspect, Notes())
-    elif not (trimmed(text, span) and spells(text, span, aspect)):
-        marked = quote(text[slice(*span)])
-        raise InputError(f"the span {span} marks {marked}, not the aspect {quote(aspect)}")
-    layout = Layout(tokenizer, format, pooling, max_length)
-    return layout.features(layout.tokens(text, aspect, span), span)
-
-
-@dataclass(frozen=True)
-class Collator:
-    """Pads results of `encode` into a batch. An integer `label` in each becomes `labels`."""
-
-    tokenizer: Tokenizer
-
-    def __call__(self, features: Sequence[Mapping[str, Any]]) -> Batch:
-        batch = {"input_ids": pad(features, "input_ids", self.tokenizer.pad_token_id or 0)}
-        for key in ("attention_mask", "token_type_ids", "pooling_mask"):
-            if key in features[0]:
-                batch[key] = pad(features, key)
-        for key in {"label", "labels"} & features[0].keys():
-            batch["labels"] = torch.tensor([feature[key] for feature in features])
-        return batch
+    if not set(MARKERS) <= tokenizer.get_added_vocab().keys():
+        tokenizer.add_tokens(list(MARKERS), special_tokens=True)
 
 
 class Layout:
@@ -96,10 +63,10 @@ class Layout:
         self.tokenizer, self.format, self.pooling = tokenizer, format, pooling
         self.max_length = tokenizer.model_max_length if max_length is None else max_length
 
-        if format == "marker" and not set(MARKERS) <= tokenizer.get_added_vocab().keys():
-            tokenizer.add_tokens(list(MARKERS), special_tokens=True)
         added = tokenizer.get_added_vocab()
         self.markers = [added[marker] for marker in MARKERS if marker in added]
+        if format == "marker" and len(self.markers) < len(MARKERS):
+            raise InputError(f"the format 'marker' needs {MARKERS[0]}, which this tokenizer lacks")
         self.reserved = {*tokenizer.all_special_ids, *self.markers} - {tokenizer.unk_token_id}
 
         # What the tokenizer puts around any sentence: [CLS] and [SEP] for BERT.

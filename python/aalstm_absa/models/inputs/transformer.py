@@ -8,14 +8,13 @@ from pathlib import Path
 from ...data.example import Example, Parse, Span
 from ...data.notes import Notes
 from ...errors import UnsuitableError, quote
+from ..description import ENCODER_FOLDER, RELATIONS_FILE
 from ..settings import Transformer
 from .features import Batch, Features, pad
 from .parsing import parse_of
-from .subwords import Collator, Layout, Token, Tokenizer
+from .subwords import Layout, Token, Tokenizer
 from .trees import NO_RELATION, relations_to_aspect
 
-ENCODER_FOLDER = "encoder"
-RELATIONS_FILE = "relations.json"
 NOT_A_WORD = 0  # the relation id of every token but a word's first
 
 
@@ -35,8 +34,8 @@ class SubwordInputs:
         return [token.span for token in tokens]
 
     def collate(self, features: Sequence[Features]) -> Batch:
-        batch = Collator(self.tokenizer)(features)
-        return batch | {key: pad(features, key) for key in features[0] if key not in batch}
+        values = {"input_ids": self.tokenizer.pad_token_id or 0}
+        return {key: pad(features, key, values.get(key, 0)) for key in features[0]}
 
     def save(self, folder: Path) -> None:
         self.tokenizer.save_pretrained(folder / ENCODER_FOLDER)
@@ -50,7 +49,7 @@ class SubwordInputs:
             inside = [i for i, token in enumerate(tokens) if token.overlaps(example.span or (0, 0))]
             if not inside:
                 raise UnsuitableError(f"the aspect {quote(example.aspect)} has no tokens")
-            features["aspect_words"] = [inside[0], inside[-1] + 1]
+            features["aspect_span"] = [inside[0], inside[-1] + 1]
             features["sentence_mask"] = self.layout.sentence_mask(tokens, example.aspect)
         return features
 

@@ -13,10 +13,11 @@ from ...data.example import Example, Span
 from ...data.mentions import UNSPACED
 from ...data.notes import Notes
 from ...errors import UnsuitableError, quote, quote_all
+from ...nn.recurrent import PADDING
+from ..description import VOCABULARY_FILE
 from .features import Batch, Features, pad, window
 
-VOCABULARY_FILE = "vocabulary.json"
-PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
+UNKNOWN, FIRST_WORD = 1, 2
 MOST_WORDS = 2000  # since a batch is padded to its longest text
 
 # Saved vocabularies depend on this: a change to it is a change of the folder's format.
@@ -106,7 +107,7 @@ class WordInputs:
         return {
             "input_ids": self.word_ids(words[kept]),
             "aspect_ids": self._aspect_ids(example.aspect),
-            "aspect_words": [first - kept.start, end - kept.start],
+            "aspect_span": [max(first, kept.start) - kept.start, min(end, kept.stop) - kept.start],
         }
 
     def token_spans(self, example: Example) -> list[Span | None]:

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..inputs.features import Batch
+from ...nn.pooling import masked_mean, masked_softmax
 from ..settings import Transformer
-from .pooling import masked_mean, masked_softmax
 from .transformer import run_encoder
 
 HEADS = 8
@@ -38,7 +37,7 @@ class ConcatAttention(nn.Module):
 
 
 class AEN(nn.Module):
-    def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
+    def __init__(self, architecture: Transformer, encoder: Any, num_labels: int) -> None:
         super().__init__()
         size, dropout = encoder.config.hidden_size, architecture.dropout
         self.encoder, self.dropout = encoder, nn.Dropout(dropout)
@@ -49,9 +48,9 @@ class AEN(nn.Module):
             nn.Sequential(nn.Linear(_SIZE, _SIZE), nn.ELU(), nn.Linear(_SIZE, _SIZE))
             for _ in range(2)
         )
-        self.output = nn.Linear(3 * _SIZE, classes)
+        self.output = nn.Linear(3 * _SIZE, num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, **batch: Tensor) -> Tensor:
         alone = {"input_ids": batch["aspect_ids"], "attention_mask": batch["aspect_mask"]}
         sentence, aspect = (
             self.dropout(run_encoder(self.encoder, each).last_hidden_state)

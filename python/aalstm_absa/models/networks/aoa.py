@@ -2,25 +2,21 @@
 
 from torch import Tensor, nn
 
-from ..inputs.features import Batch
-from ..inputs.words import PADDING
-from ..settings import Recurrent
-from .pooling import masked_mean, masked_softmax
-from .recurrent import Encoder, RecurrentModel
+from ...nn.layers import Encoder
+from ...nn.pooling import masked_mean, masked_softmax
+from ...nn.recurrent import PADDING, RecurrentModel
 
 
 class AOA(RecurrentModel):
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, categories)
-        size, hidden = architecture.embedding_size, architecture.hidden_size
-        self.encoder = self.make_encoder(size, size, both_ways=True)
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
+        self.encoder = self._encoder(size, size, both_ways=True)
         self.term_encoder = Encoder(size, hidden, aspect_size=None, both_ways=True)
-        self.output = nn.Linear(2 * hidden, classes)
+        self.output = nn.Linear(2 * hidden, num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
-        words, mask = self.embed(batch["input_ids"])
+    def forward(self, **batch: Tensor) -> Tensor:
+        words, mask = self._embed(batch["input_ids"])
         ids = batch["aspect_ids"]
-        states, _ = self.encoder(words, mask, self.aspect_vector(ids), batch["input_ids"])
+        states, _ = self.encoder(words, mask, self._aspect_vector(ids), batch["input_ids"])
         term_mask = ids != PADDING
         term, _ = self.term_encoder(self.words(ids), term_mask, None)
         products = states @ term.transpose(1, 2)  # (B, T, the aspect's words)

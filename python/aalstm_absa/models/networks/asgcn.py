@@ -8,25 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...nn.pooling import attend, distances_from_aspect
+from ...nn.recurrent import RecurrentModel
 from ..inputs.features import Batch
-from ..settings import Architecture, Recurrent, Transformer
-from .pooling import attend, distances_from_aspect
-from .recurrent import RecurrentModel
+from ..settings import Transformer
 from .transformer import run_encoder
 
 
 class Head(nn.Module):
-    def __init__(self, architecture: Architecture, size: int, classes: int) -> None:
+    def __init__(self, size: int, num_labels: int, dropout: float, has_graph: bool) -> None:
         super().__init__()
-        self.has_graph = architecture.traits.parse == "heads"
+        self.has_graph = has_graph
         self.layers = nn.ModuleList(
             nn.Linear(size, size) if self.has_graph else nn.Conv1d(size, size, 3, padding=1)
             for _ in range(2)
         )
-        self.output = nn.Sequential(nn.Dropout(architecture.dropout), nn.Linear(size, classes))
+        self.output = nn.Sequential(nn.Dropout(dropout), nn.Linear(size, num_labels))
 
     def forward(self, states: Tensor, mask: Tensor, batch: Batch) -> Tensor:
-        distances = distances_from_aspect(batch["aspect_words"], mask).abs()
+        distances = distances_from_aspect(batch["aspect_span"], mask).abs()
         context = mask & (distances > 0)
         nearness = context * (1 - distances / context.sum(1, keepdim=True).clamp(min=1))
         graph, found = _graph(batch["heads"], mask) if self.has_graph else None, states
@@ -47,26 +47,31 @@ def _graph(heads: Tensor, mask: Tensor) -> Tensor:
 
 
 class ASGCN(RecurrentModel):
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, categories)
-        size = architecture.embedding_size
-        self.encoder = self.make_encoder(size, size, both_ways=True)
-        self.head = Head(architecture, 2 * architecture.hidden_size, classes)
+    has_graph = True
 
-    def forward(self, batch: Batch) -> Tensor:
-        words, mask = self.embed(batch["input_ids"])
-        aspect = self.aspect_vector(batch["aspect_ids"])
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
+        self.encoder = self._encoder(size, size, both_ways=True)
+        self.head = Head(2 * hidden, num_labels, self.dropout.p, self.has_graph)
+
+    def forward(self, **batch: Tensor) -> Tensor:
+        words, mask = self._embed(batch["input_ids"])
+        aspect = self._aspect_vector(batch["aspect_ids"])
         states, _ = self.encoder(words, mask, aspect, batch["input_ids"])
         scores: Tensor = self.head(states, mask, batch)
         return scores
 
 
-class TransformerASGCN(nn.Module):
-    def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
-        super().__init__()
-        self.encoder, self.head = encoder, Head(architecture, encoder.config.hidden_size, classes)
+class ASCNN(ASGCN):
+    has_graph = False
 
-    def forward(self, batch: Batch) -> Tensor:
+
+class TransformerASGCN(nn.Module):
+    def __init__(self, architecture: Transformer, encoder: Any, num_labels: int) -> None:
+        super().__init__()
+        size, has_graph = encoder.config.hidden_size, architecture.traits.parse == "heads"
+        self.encoder, self.head = encoder, Head(size, num_labels, architecture.dropout, has_graph)
+
+    def forward(self, **batch: Tensor) -> Tensor:
         states = run_encoder(self.encoder, batch).last_hidden_state
         scores: Tensor = self.head(states, batch["attention_mask"].bool(), batch)
         return scores

@@ -1,4 +1,4 @@
-"""Creates, restores and saves a network with its inputs, whether on words or on an encoder."""
+"""Creates and restores a network with its inputs, whether on words or on an encoder."""
 
 import typing
 from collections.abc import Callable, Sequence
@@ -9,7 +9,8 @@ from typing import Any
 
 from torch import nn
 
-from ...data.example import Example
+from ...data.example import Example, Task
+from ..description import Description
 from ..inputs.features import Inputs
 from ..model import Model
 from ..settings import Architecture, Recurrent
@@ -21,6 +22,7 @@ class Corpus:
 
     train: Sequence[Example]
     everything: Sequence[Example]  # with the dev and test sets
+    task: Task
     categories: Sequence[str]
     vectors: Path | None
     extra_words: int
@@ -30,15 +32,12 @@ class Corpus:
 
 class Builder(typing.Protocol):
     def create(
-        self, architecture: Any, classes: int, corpus: Corpus
+        self, architecture: Any, labels: list[str], corpus: Corpus
     ) -> tuple[Architecture, Inputs, nn.Module]:
         """With the architecture as the data and the pretrained files have completed it."""
 
-    def restore(self, architecture: Any, classes: int, folder: Path) -> tuple[Inputs, nn.Module]:
+    def restore(self, description: Description, folder: Path) -> tuple[Inputs, nn.Module]:
         """Without its weights."""
-
-    def save(self, inputs: Any, network: Any, folder: Path) -> None:
-        """What `restore` needs."""
 
 
 def builder(architecture: Architecture) -> Builder:

@@ -8,36 +8,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..inputs.features import Batch
-from ..settings import Recurrent, Transformer
-from .recurrent import RecurrentModel
+from ...nn.pooling import masked_mean
+from ...nn.recurrent import RecurrentModel
+from ..settings import Transformer
 from .taggers import at_words
-from .transformer import TransformerClassifier
+from .transformer import make_head, run_encoder
 
 
 class RecurrentTermFinder(RecurrentModel):
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, 0)
-        size = architecture.embedding_size
-        self.encoder = self.make_encoder(size, size, both_ways=True)
-        self.output = nn.Linear(2 * architecture.hidden_size, classes)
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
+        self.encoder = self._encoder(size, size, both_ways=True)
+        self.output = nn.Linear(2 * hidden, num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
-        states, _ = self.encoder(*self.embed(batch["input_ids"]), None)
+    def forward(self, **batch: Tensor) -> Tensor:
+        states, _ = self.encoder(*self._embed(batch["input_ids"]), None)
         return at_words(self.output(self.dropout(states)), batch["word_tokens"])
 
 
 class RecurrentCategoryFinder(RecurrentModel):
     """An AALSTM reads the sentence once for each category, and does the work on its words once."""
 
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, classes)
-        self.encoder = self.make_encoder(architecture.embedding_size, architecture.embedding_size)
-        self.output = nn.Linear(architecture.hidden_size, 2)
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
+        self.categories = nn.Embedding(num_labels, size)
+        self.encoder = self._encoder(size, size)
+        self.output = nn.Linear(hidden, 2)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, **batch: Tensor) -> Tensor:
         assert self.categories is not None
-        words, mask = self.embed(batch["input_ids"])
+        words, mask = self._embed(batch["input_ids"])
         aspects = self.categories.weight  # (C, E)
         index = torch.arange(len(words), device=words.device).repeat_interleave(len(aspects))
         states, _ = self.encoder.layer(
@@ -49,9 +47,13 @@ class RecurrentCategoryFinder(RecurrentModel):
         return scores.view(len(words), len(aspects), 2)
 
 
-class TransformerCategoryFinder(TransformerClassifier):
-    def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
-        super().__init__(architecture, encoder, 2 * classes)
+class TransformerCategoryFinder(nn.Module):
+    def __init__(self, architecture: Transformer, encoder: Any, num_labels: int) -> None:
+        super().__init__()
+        size = encoder.config.hidden_size
+        self.encoder, self.head = encoder, make_head(architecture, size, size, 2 * num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return super().forward(batch).view(len(batch["input_ids"]), -1, 2)
+    def forward(self, **batch: Tensor) -> Tensor:
+        states = run_encoder(self.encoder, batch).last_hidden_state
+        scores: Tensor = self.head(masked_mean(states, batch["pooling_mask"]))
+        return scores.view(len(states), -1, 2)

@@ -3,26 +3,22 @@
 import torch
 from torch import Tensor, nn
 
-from ..inputs.features import Batch
-from ..settings import Recurrent
-from .recurrent import RecurrentModel
+from ...nn.recurrent import RecurrentModel
 from .taggers import at_words
 
 
 class IOG(RecurrentModel):
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, categories)
-        size = architecture.embedding_size
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
         self.encoder, self.left, self.right = (
-            self.make_encoder(size, size, both_ways=True) for _ in range(3)
+            self._encoder(size, size, both_ways=True) for _ in range(3)
         )
-        self.output = nn.Linear(4 * architecture.hidden_size, classes)
+        self.output = nn.Linear(4 * hidden, num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
-        words, mask = self.embed(batch["input_ids"])
-        aspect, steps = self.aspect_vector(batch["aspect_ids"]), mask.shape[1]
+    def forward(self, **batch: Tensor) -> Tensor:
+        words, mask = self._embed(batch["input_ids"])
+        aspect, steps = self._aspect_vector(batch["aspect_ids"]), mask.shape[1]
         position = torch.arange(steps, device=mask.device)
-        first, end = batch["aspect_words"].split(1, 1)
+        first, end = batch["aspect_span"].split(1, 1)
         is_left, is_right = position < end, mask & (position >= first)  # both have the aspect
 
         def rolled(values: Tensor, by: Tensor) -> Tensor:
@@ -34,7 +30,7 @@ class IOG(RecurrentModel):
             rolled(words, first), position < is_right.sum(1, keepdim=True), aspect
         )
         # On the left the forward direction runs inward, and on the right the reverse one does.
-        right = rolled(right, -first).roll(self.architecture.hidden_size, 2)
+        right = rolled(right, -first).roll(self.hidden_size, 2)
         sides = (left + right) / (1 + (is_left & is_right)).unsqueeze(2)
         return at_words(
             self.output(self.dropout(torch.cat([sides, whole], 2))), batch["word_tokens"]

@@ -2,36 +2,33 @@
 
 from torch import Tensor, nn
 
-from ..inputs.features import Batch
-from ..settings import Recurrent
-from .pooling import distances_from_aspect
-from .recurrent import AdditiveAttention, RecurrentModel
+from ...nn.layers import AdditiveAttention
+from ...nn.pooling import distances_from_aspect
+from ...nn.recurrent import RecurrentModel
 
 HOPS = 3
 _SPREAD = 0.01
 
 
 class MemNet(RecurrentModel):
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, categories)
-        size = architecture.embedding_size
-        self.attention = AdditiveAttention(size, size, architecture.hidden_size)
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
+        self.attention = AdditiveAttention(size, size, hidden)
         self.carry = nn.Linear(size, size)
-        self.output = nn.Linear(size, classes)
+        self.output = nn.Linear(size, num_labels)
 
-    def initialise(self) -> None:
+    def reset_parameters(self) -> None:
         """Small, or the aspect, carried at full strength, drowns the context's mean at first."""
-        super().initialise()
+        super().reset_parameters()
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.uniform_(layer.weight, -_SPREAD, _SPREAD)
 
-    def forward(self, batch: Batch) -> Tensor:
-        words, mask = self.embed(batch["input_ids"])
-        distances = distances_from_aspect(batch["aspect_words"], mask).abs()
+    def forward(self, **batch: Tensor) -> Tensor:
+        words, mask = self._embed(batch["input_ids"])
+        distances = distances_from_aspect(batch["aspect_span"], mask).abs()
         context = mask & (distances > 0)
         memory = words * (context * (1 - distances / mask.sum(1, keepdim=True))).unsqueeze(2)
-        keys, query = self.attention.keys(memory, context), self.aspect_vector(batch["aspect_ids"])
+        keys, query = self.attention.keys(memory, context), self._aspect_vector(batch["aspect_ids"])
         for _ in range(HOPS):
             query = self.attention(memory, context, keys, query) + self.carry(query)
         scores: Tensor = self.output(self.dropout(query))

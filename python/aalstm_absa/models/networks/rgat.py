@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..inputs.features import Batch
+from ...nn.pooling import attend, masked_mean
 from ..inputs.transformer import NOT_A_WORD
 from ..settings import Transformer
-from .pooling import attend, masked_mean
 from .transformer import run_encoder
 
 _SCORER_WIDTH, _HEAD_WIDTH = 64, 300
@@ -17,7 +16,7 @@ _SCORER_WIDTH, _HEAD_WIDTH = 64, 300
 
 class RGAT(nn.Module):
     def __init__(
-        self, architecture: Transformer, encoder: Any, relations: int, classes: int
+        self, architecture: Transformer, encoder: Any, relations: int, num_labels: int
     ) -> None:
         super().__init__()
         size = encoder.config.hidden_size
@@ -33,9 +32,9 @@ class RGAT(nn.Module):
         self.head = nn.Sequential(nn.Dropout(architecture.dropout))
         for before, after in pairwise(widths):
             self.head.extend(nn.Sequential(nn.Linear(before, after), nn.ReLU()))
-        self.head.append(nn.Linear(widths[-1], classes))
+        self.head.append(nn.Linear(widths[-1], num_labels))
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, **batch: Tensor) -> Tensor:
         output, ids = run_encoder(self.encoder, batch), batch["relation_ids"]
         states = output.last_hidden_state
         # A score depends only on the relation, so each is scored once.

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...nn.pooling import distances_from_aspect, masked_mean
+from ...nn.recurrent import RecurrentModel
 from ..inputs.alignment import NO_TOKEN
-from ..inputs.features import Batch
-from ..settings import Recurrent, Transformer
-from .pooling import distances_from_aspect, masked_mean
-from .recurrent import RecurrentModel
+from ..settings import Transformer
 from .transformer import make_head, run_encoder
 
 _FARTHEST, _DISTANCE_SIZE = 20, 50  # words farther from the aspect share an embedding
@@ -24,31 +23,29 @@ def at_words(scores: Tensor, word_tokens: Tensor) -> Tensor:
 class RecurrentTagger(RecurrentModel):
     """Reads both ways. The aspect vector cannot say which mention is meant, so distances do."""
 
-    def __init__(self, architecture: Recurrent, words: int, categories: int, classes: int) -> None:
-        super().__init__(architecture, words, categories)
-        size = architecture.embedding_size
+    def _build(self, size: int, hidden: int, num_labels: int) -> None:
         self.distances = nn.Embedding(2 * _FARTHEST + 1, _DISTANCE_SIZE)
-        self.encoder = self.make_encoder(size + _DISTANCE_SIZE, size, both_ways=True)
-        self.output = nn.Linear(2 * architecture.hidden_size, classes)
+        self.encoder = self._encoder(size + _DISTANCE_SIZE, size, both_ways=True)
+        self.output = nn.Linear(2 * hidden, num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
-        words, mask = self.embed(batch["input_ids"])
-        distances = distances_from_aspect(batch["aspect_words"], mask).clamp(-_FARTHEST, _FARTHEST)
+    def forward(self, **batch: Tensor) -> Tensor:
+        words, mask = self._embed(batch["input_ids"])
+        distances = distances_from_aspect(batch["aspect_span"], mask).clamp(-_FARTHEST, _FARTHEST)
         words = torch.cat([words, self.distances(distances + _FARTHEST)], 2)
-        states, _ = self.encoder(words, mask, self.aspect_vector(batch["aspect_ids"]))
+        states, _ = self.encoder(words, mask, self._aspect_vector(batch["aspect_ids"]))
         return at_words(self.output(self.dropout(states)), batch["word_tokens"])
 
 
 class TransformerTagger(nn.Module):
     """With a pooling, that one vector is concatenated to every token's state."""
 
-    def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
+    def __init__(self, architecture: Transformer, encoder: Any, num_labels: int) -> None:
         super().__init__()
         size = encoder.config.hidden_size
         inputs = 2 * size if architecture.pooling else size
-        self.encoder, self.head = encoder, make_head(architecture, inputs, size, classes)
+        self.encoder, self.head = encoder, make_head(architecture, inputs, size, num_labels)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, **batch: Tensor) -> Tensor:
         states = run_encoder(self.encoder, batch).last_hidden_state
         if "pooling_mask" in batch:
             aspect = masked_mean(states, batch["pooling_mask"])

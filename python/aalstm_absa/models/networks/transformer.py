@@ -1,4 +1,4 @@
-"""A pretrained encoder, one pooled vector, and a head."""
+"""What the networks on a pretrained encoder share."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from ..inputs.features import Batch
 from ..settings import Transformer
-from .pooling import masked_mean
 
 
 def run_encoder(encoder: nn.Module, batch: Batch) -> Any:
@@ -21,19 +20,13 @@ def has_segments(encoder: Any) -> bool:
     return bool(getattr(encoder.config, "type_vocab_size", 0) > 1)
 
 
-def make_head(architecture: Transformer, inputs: int, size: int, classes: int) -> nn.Sequential:
+def make_head(architecture: Transformer, inputs: int, size: int, num_labels: int) -> nn.Sequential:
     hidden = [nn.Linear(inputs, size), nn.ReLU()] if architecture.head == "mlp" else []
-    output = nn.Linear(size if hidden else inputs, classes)
+    output = nn.Linear(size if hidden else inputs, num_labels)
     return nn.Sequential(*hidden, nn.Dropout(architecture.dropout), output)
 
 
-class TransformerClassifier(nn.Module):
-    def __init__(self, architecture: Transformer, encoder: Any, classes: int) -> None:
-        super().__init__()
-        size = encoder.config.hidden_size
-        self.encoder, self.head = encoder, make_head(architecture, size, size, classes)
-
-    def forward(self, batch: Batch) -> Tensor:
-        states = run_encoder(self.encoder, batch).last_hidden_state
-        scores: Tensor = self.head(masked_mean(states, batch["pooling_mask"]))
-        return scores
+def logits_of(output: Any) -> Tensor:
+    """Of any network. A transformers model returns them inside an object."""
+    logits: Tensor = output if isinstance(output, Tensor) else output.logits
+    return logits

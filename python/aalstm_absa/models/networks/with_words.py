@@ -13,10 +13,11 @@ from ...data.notes import Notes
 from ...data.vectors import Vector, read_vectors
 from ...errors import InputError
 from ...io.storage import read_json
+from ...nn.recurrent import RecurrentModel
+from ..description import VOCABULARY_FILE, Description
 from ..families import network_class
 from ..inputs.words import (
     FIRST_WORD,
-    VOCABULARY_FILE,
     WordInputs,
     normalise,
     split_words,
@@ -24,13 +25,12 @@ from ..inputs.words import (
 )
 from ..settings import Recurrent
 from .building import Corpus
-from .recurrent import RecurrentModel
 
 _LEAST_COVERED = 0.75  # of the running words. GloVe covers 0.98 of English reviews.
 
 
 def create(
-    architecture: Recurrent, classes: int, corpus: Corpus
+    architecture: Recurrent, labels: list[str], corpus: Corpus
 ) -> tuple[Recurrent, WordInputs, RecurrentModel]:
     """Pretrained vectors are frozen, so words that training never saw stay comparable."""
     seen = _words(corpus.train)
@@ -47,8 +47,7 @@ def create(
     categories = dict.fromkeys([*old.categories, *sorted(map(normalise, corpus.categories))])
     inputs = WordInputs(words, list(categories))
 
-    network = _network(architecture, inputs, classes)
-    network.initialise()
+    network = _network(architecture, inputs, len(labels))
     table = network.words.weight.detach()
     table[:FIRST_WORD] = 0  # an unknown word says nothing
     if pretrained:
@@ -59,20 +58,25 @@ def create(
     return architecture, inputs, network
 
 
-def restore(
-    architecture: Recurrent, classes: int, folder: Path
-) -> tuple[WordInputs, RecurrentModel]:
+def restore(description: Description, folder: Path) -> tuple[WordInputs, RecurrentModel]:
+    assert isinstance(description.architecture, Recurrent)
     inputs = read_json(folder / VOCABULARY_FILE, WordInputs)
-    return inputs, _network(architecture, inputs, classes)
+    network = _network(description.architecture, inputs, len(description.labels))
+    network.words.requires_grad_(False)
+    return inputs, network
 
 
-def save(inputs: WordInputs, network: RecurrentModel, folder: Path) -> None:
-    inputs.save(folder)
-
-
-def _network(architecture: Recurrent, inputs: WordInputs, classes: int) -> RecurrentModel:
-    sizes = FIRST_WORD + len(inputs.words), len(inputs.categories), classes
-    network: RecurrentModel = network_class(architecture.traits.on_words)(architecture, *sizes)
+def _network(architecture: Recurrent, inputs: WordInputs, num_labels: int) -> RecurrentModel:
+    concatenates = {"concatenate_aspect": architecture.concatenate_aspect}
+    network: RecurrentModel = network_class(architecture.traits.on_words)(
+        (FIRST_WORD + len(inputs.words), architecture.embedding_size),
+        num_labels,
+        architecture.hidden_size,
+        aspect_aware=architecture.aspect_aware,
+        num_categories=len(inputs.categories),
+        dropout=architecture.dropout,
+        **(concatenates if architecture.family in ("lstm", "atae") else {}),
+    )
     return network
 
 

@@ -8,10 +8,10 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask.unsqueeze(2)).sum(1) / mask.sum(1, keepdim=True)
 
 
-def distances_from_aspect(aspect_words: Tensor, mask: Tensor) -> Tensor:
+def distances_from_aspect(aspect_span: Tensor, mask: Tensor) -> Tensor:
     """(B, T): negative before the aspect, and zero inside it."""
     position = torch.arange(mask.shape[1], device=mask.device)
-    first, last = aspect_words[:, :1], aspect_words[:, 1:] - 1
+    first, last = aspect_span[:, :1], aspect_span[:, 1:] - 1
     return (position - first).clamp(max=0) + (position - last).clamp(min=0)
 
 
