@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "../csrc/cpu/team.h"
+#include "../../csrc/cpu/team.h"
 
 using namespace aalstm::cpu;
 
