@@ -36,7 +36,8 @@ def _run_on(backend: str, requested: str, call: Call) -> Outputs:
         backend = backends.for_masked_projection(requested)
 
     inputs = call.inputs()
-    is_watched = needs_operator(inputs + call.constants())
+    is_plain = call.extras is None and call.lengths is None
+    is_watched = needs_operator(inputs if is_plain else inputs + call.constants())
     if is_watched or backend == "reference" or _internals.is_transformed():
         if call.is_one_step:  # which has no loop to hide, so they get its arithmetic
             return reference.cell(call)

@@ -13,7 +13,7 @@ from .backends import reference, warn_of_reference
 
 def run_reference(padded: Call) -> Outputs:
     # The arguments have been cast already, and the state must stay in float32.
-    if is_autocasting(padded.x.device):
+    if is_autocasting(padded.x.device.type):
         with torch.autocast(padded.x.device.type, enabled=False):
             return reference.layer(padded)
     return reference.layer(padded)

@@ -52,9 +52,8 @@ def check_state_pair(hx: object) -> None:
         raise TypeError(f"hx is {found}, expected the pair (h_0, c_0)")
 
 
-def is_autocasting(device: torch.device) -> bool:
+def is_autocasting(kind: str) -> bool:
     # torch.amp.is_autocast_available would say the same of meta, but torch 2.11 cannot compile it.
-    kind = device.type
     return kind != "meta" and torch.is_autocast_enabled(kind)
 
 
@@ -71,13 +70,14 @@ class Operands:
                 "call_for_per_sample_grads knows only torch's own layers, and so an LSTM with none "
                 "of this package's options; for the others, use torch.func.vmap of torch.func.grad"
             )
-        self.device, self.dtype = device, dtype = weight.device, weight.dtype
+        device, dtype = weight.device, weight.dtype
+        self.device, self.dtype = device, dtype
         if dtype not in DTYPES:
             raise TypeError(f"the weights have dtype {dtype}, expected one of {DTYPES}")
-        # Autocast leaves float64 alone.
-        self._autocast = dtype != torch.float64 and is_autocasting(device)
+        kind = "cpu" if weight.is_cpu else "cuda" if weight.is_cuda else device.type  # it is slow
+        self._autocast = dtype is not torch.float64 and is_autocasting(kind)  # it spares float64
         if self._autocast:
-            self.dtype = torch.get_autocast_dtype(device.type)
+            self.dtype = torch.get_autocast_dtype(kind)
         self.full_dtype = torch.float32 if self._autocast else dtype
 
     def take_c(self, c: object, shape: tuple[int, ...], meaning: str = "") -> Tensor:

@@ -4,7 +4,7 @@ import torch
 
 from .. import _internals
 from .._call import DTYPES
-from .contract import Kernel
+from .contract import Kernel, type_of
 from .cpu import CpuKernel
 from .cuda import CudaKernel
 from .gpu import warn_once
@@ -50,7 +50,7 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
             raise RuntimeError(f"backend={requested!r} cannot run: {reason}")
         return requested
 
-    preference = _PREFERENCE.get(device.type, ())
+    preference = _PREFERENCE.get(type_of(device), ())
     if not preference and device != _META:
         return warn_of_reference(f"{device.type} tensors")
 
@@ -67,7 +67,7 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
 
 def has_native_kernel(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether the CPU kernel or the CUDA kernels can run there. Warns if one is missing."""
-    if (kernel := KERNELS.get(device.type)) is None or dtype not in DTYPES:
+    if (kernel := KERNELS.get(type_of(device))) is None or dtype not in DTYPES:
         return False
     if reason := kernel.why_unusable(device, dtype, False):
         warn_once(f"aalstm_cuda's LSTM runs torch's own code: {device.type!r} cannot run: {reason}")

@@ -1,7 +1,9 @@
 """What a fused backend does with a `Call`, and the shapes of a padded call's results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -11,6 +13,9 @@ from .._call import Call, DeviceLengths, OutputGradients, Outputs, state_dtype
 # The outputs; the reserve, which is what backward needs besides them; and if the call's lengths had
 # not been checked, a copy that has, since the caller may refill theirs before backward.
 Results = tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]
+
+# device.type formats a new string each time, and every call asks several times.
+type_of: Callable[[torch.device], str] = cache(attrgetter("type"))
 
 
 class Kernel(ABC):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._call import Call, OutputGradients, map_present, name_inputs
 from . import _native
-from .contract import Kernel, Results
+from .contract import Kernel, Results, type_of
 
 _cpu, _import_error = _native.load("_cpu")
 
@@ -44,7 +44,7 @@ class CpuKernel(Kernel):
     takes_projections = True
 
     def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
-        return _import_error if device.type == "cpu" else f"it needs CPU tensors, got {device}"
+        return _import_error if type_of(device) == "cpu" else f"it needs CPU tensors, got {device}"
 
     def describe(self) -> str:
         if _import_error:
