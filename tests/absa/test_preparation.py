@@ -15,6 +15,7 @@ from aalstm_absa.data.files import read
 from aalstm_absa.data.reading import ReadOptions
 from aalstm_absa.data.sentences import sentences
 from aalstm_absa.data.terms import words_within
+from aalstm_absa.models.migrations import early_search
 
 from .reviews import FORMAT_1, jsonl, notes
 
@@ -105,6 +106,13 @@ def test_each_character_leads_back_to_its_source(parts):
 def test_a_term_is_found_through_markup(parse, text, term, marked):
     (example,) = parse(jsonl({"text": text, "aspect": term})).examples
     assert example.span == (start := text.rindex(marked), start + len(marked))
+
+
+def test_an_early_checkpoints_terms_are_found_as_they_were(parse):
+    rows = jsonl(*({"text": r"Tea &amp; amp\nJam", "aspect": term} for term in ("amp", "jam")))
+    with early_search():
+        assert [example.span for example in parse(rows).examples] == [(5, 8), None]
+    assert [example.span for example in parse(rows).examples] == [(10, 13), (15, 18)]
 
 
 def test_opinions_move_with_their_text_and_an_aspect_in_markup_is_dropped():

@@ -3,13 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 
 import regex
 
-from .cleaning import plain_text, without_markup
+from .cleaning import PlainText, plain_text, without_markup
 from .example import Span
 from .notes import Notes
+
+# Whether markup is searched as if it were words. Only the migration of checkpoints sets it.
+IS_LITERAL = ContextVar("is_literal", default=False)
 
 # Scripts written without spaces, where each character stands for a word.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -35,7 +39,7 @@ def mentions(text: str, term: str) -> list[Span]:
     """As whole words, whatever the markup, case, spacing, quotes, dashes and normal form."""
     if not (words := folded(term).split()):
         return []
-    pattern, plain = re.compile(r"\s+".join(map(re.escape, words))), plain_text(text)
+    pattern, plain = re.compile(r"\s+".join(map(re.escape, words))), _searched(text)
     (searched, origins), found, at = _with_origins(plain.text), [], 0
     while match := pattern.search(searched, at):
         span, at = (origins[match.start()], origins[match.end()]), match.start() + 1
@@ -99,12 +103,16 @@ def spells(text: str, span: Span, term: str) -> bool:
 
 def folded(term: str) -> str:
     """What all spellings of a term have in common."""
-    return " ".join(_fold(without_markup(term)).split())
+    return " ".join(_fold(term if IS_LITERAL.get() else without_markup(term)).split())
 
 
 def cuts_a_word(text: str, span: Span) -> bool:
-    plain = plain_text(text)
+    plain = _searched(text)
     return _cuts_a_word(plain.text, plain.from_original(span) or (0, 0))
+
+
+def _searched(text: str) -> PlainText:
+    return PlainText(text) if IS_LITERAL.get() else plain_text(text)
 
 
 def _cuts_a_word(text: str, span: Span) -> bool:

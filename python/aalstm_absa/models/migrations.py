@@ -8,6 +8,7 @@ its sentences, and with the frozen vectors that it drew.
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from itertools import pairwise
@@ -21,6 +22,7 @@ from torch import Tensor, nn
 from aalstm_cuda import AALSTM, LSTM
 
 from ..data.example import Span, trimmed
+from ..data.mentions import IS_LITERAL
 from ..nn.layers import Encoder
 from ..nn.recurrent import RecurrentModel, initialise
 from .description import WEIGHTS_FILE, Description
@@ -43,6 +45,16 @@ def unused_weights(description: Description, network: nn.Module) -> set[str]:
     }
     is_blind = description.architecture.family == "lstm" and network.categories is None
     return names | {"categories.weight"} if is_blind else names
+
+
+@contextmanager
+def early_search() -> Iterator[None]:
+    """Within it, a term is looked for in its text as that is written, markup and all."""
+    token = IS_LITERAL.set(True)
+    try:
+        yield
+    finally:
+        IS_LITERAL.reset(token)
 
 
 def early_sentences(text: str) -> list[Span]:

@@ -32,7 +32,8 @@ def stages_of(job: Job, sets: Sets, accelerator: Accelerator) -> list["Stage"]:
     for own, name in zip(jobs, (CHECKPOINT_FILE, FINDER_CHECKPOINT_FILE), strict=False):
         stage, found = None, fingerprint_in(job.out / name)
         if found.startswith(migrations.EARLY_CHECKPOINT):
-            written = read_sets(job, _say_nothing, as_written=True)
+            with migrations.early_search():
+                written = read_sets(job, _say_nothing, as_written=True)
             stage = Stage(own, written, job.out / name, accelerator, is_early=True)
         if not (stage and stage.state.fingerprint == found):
             stage = Stage(own, sets, job.out / name, accelerator)
