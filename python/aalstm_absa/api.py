@@ -9,7 +9,7 @@ from typing import Any
 from .data.example import Task
 from .data.files import Source, read
 from .data.labels import CONFLICT
-from .data.reading import ReadOptions, Role
+from .data.reading import ReadOptions, Role, ZeroLabel
 from .errors import InputError
 from .io import terminal
 from .models.folder import load
@@ -42,6 +42,7 @@ def train(
     encoding: str | None = None,
     columns: Mapping[Role, str] | None = None,
     header_row: int | None = None,
+    zero_label: ZeroLabel | None = None,
     **settings: Any,
 ) -> Model[Any]:
     """Trains a model, or resumes its training, saves it in the folder `out`, and returns it.
@@ -60,7 +61,8 @@ def train(
         backend: That of the AALSTM layer.
         overwrite: Replaces the model in `out`, once the new one is ready.
         keep_conflict: Keeps the examples that are labelled "conflict".
-        encoding, columns, header_row: How to read the files, as in `columns={"text": "body"}`.
+        columns: Names a table's columns, as in `{"text": "body"}`.
+        encoding, header_row, zero_label: The command's other options for reading files.
         settings: The command's options that change the model's defaults: `epochs`, `batch_size`,
             `learning_rate`, `weight_decay`, `schedule`, `precision`, `select`, `seed`, `dropout`,
             `hidden_size`, `encoder`, `format`, `pooling`, `head`, `max_length`, `parser` and
@@ -89,6 +91,7 @@ def train(
         encoding=encoding,
         columns=columns or {},
         header_row=header_row,
+        zero_label=zero_label,
         bare_texts=find_aspects,
     )
     job = Job(
@@ -121,6 +124,7 @@ def evaluate(
     encoding: str | None = None,
     columns: Mapping[Role, str] | None = None,
     header_row: int | None = None,
+    zero_label: ZeroLabel | None = None,
 ) -> evaluation.Scores:
     """The scores that `aalstm evaluate --json` prints, in percent.
 
@@ -137,6 +141,7 @@ def evaluate(
         encoding=encoding,
         columns=columns or {},
         header_row=header_row,
+        zero_label=zero_label,
         row_wise=row_wise,
         bare_texts=bool(model.finder),
     )

@@ -204,6 +204,14 @@ def test_a_finder_trains_on_the_sentences_that_it_is_given_in_prediction(train, 
     assert texts == ["good soup", "rude staff :)", "Cold tea"] * 3  # training, dev and prediction
 
 
+def test_zero_label_reaches_training_and_evaluation(aalstm):
+    Path("a.seg").write_text("$T$ great\ntea\n1\n$T$ grim\nsoup\n0\n")
+    options = "--dev", "a.seg", "--hidden-size", 2, "--epochs", 1, "--out", "m"
+    aalstm("train", "--train", "a.seg", *options, "--zero-label", "negative")
+    (scores,) = aalstm("evaluate", "m", "a.seg", "--zero-label", "negative", "--json").records
+    assert list(scores["classes"]) == ["negative", "positive"]
+
+
 def test_help_shows_the_keywords_of_train():
     named = {"dev", "test", "vectors", "extra_words", "device", "backend", "overwrite"}
     assert named <= inspect.signature(aalstm_absa.train).parameters.keys()

@@ -52,8 +52,7 @@ def claim(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"{folder}: another run is training there") from None
     with lock:
-        for name in (DESCRIPTION_FILE, CHECKPOINT_FILE, FINDER_CHECKPOINT_FILE):
-            remove_drafts(folder / name)
+        remove_drafts(folder / DESCRIPTION_FILE)  # those of its checkpoints too
         yield
 
 
