@@ -162,14 +162,27 @@ def test_what_cannot_be_made_or_opened(new, small_encoder):
         save_file({k: v.clone() for k, v in load_file(path).items() if "head" not in k}, path)
 
     def as_a_pickle(path):
-        torch.save(load_file(path), path.with_name("pytorch_model.bin"))
+        torch.save(load_file(path), path.with_name("adapter_model.bin"))
         path.unlink()
 
+    def as_a_shard(path):
+        index = {"metadata": {}, "weight_map": dict.fromkeys(load_file(path), "adapter_model.bin")}
+        path.with_name("model.safetensors.index.json").write_text(json.dumps(index))
+        as_a_pickle(path)
+
+    def naming_a_pickle(path):
+        named = {"transformers_weights": "adapter_model.bin"}
+        path.write_text(json.dumps(json.loads(path.read_text()) | named))
+
+    new().save_pretrained("shards", max_shard_size="2KB")
+    assert load("shards").labels == LABELS
     new().save_pretrained("saved")
     for index, (file, damage, message) in enumerate(
         [
             ("model.safetensors", without_the_head, "do not agree on the weight head"),
-            ("model.safetensors", as_a_pickle, "could not load the model"),
+            ("model.safetensors", as_a_pickle, "pickled weights are not loaded"),
+            ("model.safetensors", as_a_shard, "only safetensors files are loaded"),
+            ("config.json", naming_a_pickle, "only safetensors files are loaded"),
             ("tokenizer.json", Path.unlink, "tokenizer.json: is missing"),
         ]
     ):

@@ -8,10 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, has_file, logging
+from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig
+from transformers.utils import (
+    SAFE_WEIGHTS_INDEX_NAME,
+    SAFE_WEIGHTS_NAME,
+    cached_file,
+    has_file,
+    logging,
+)
 
 from ...errors import InputError, is_out_of_memory, quote
+from ...io.storage import read_json
 from ..description import ENCODER_FILES
 from ..inputs.subwords import SEGMENTED, Tokenizer, add_markers, no_segments
 from ..settings import Transformer
@@ -30,10 +37,7 @@ def load_encoder(architecture: Transformer) -> tuple[Transformer, Tokenizer, Any
         tokenizer = AutoTokenizer.from_pretrained(name, **NO_CODE)
         if architecture.format == "marker":
             add_markers(tokenizer)
-        # The other format is a pickle. Asked for safetensors that a model on the hub lacks,
-        # transformers would have a remote service convert it, and load that unreviewed result.
-        if not any(has_file(name, file) for file in (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME)):
-            raise InputError(f"it has no {SAFE_WEIGHTS_NAME}, and pickled weights are not loaded")
+        refuse_pickles(name)
         options = {"use_safetensors": True, "dtype": torch.float32, "output_loading_info": True}
         encoder, found = AutoModel.from_pretrained(name, **options, use_kernels=False, **BUILT_IN)
         if len(tokenizer) > encoder.get_input_embeddings().num_embeddings:
@@ -42,6 +46,20 @@ def load_encoder(architecture: Transformer) -> tuple[Transformer, Tokenizer, Any
     architecture = replace(architecture, max_length=limit)
     _check_encoder(architecture, encoder, found["missing_keys"])
     return architecture, tokenizer, encoder
+
+
+def refuse_pickles(name: str) -> None:
+    """`use_safetensors` is not enough. A configuration or an index may name a pickle, and for a
+    model on the Hub that has only those, transformers would load a remote service's conversion."""
+    config, _ = PreTrainedConfig.get_config_dict(name)
+    files = [config.get("transformers_weights") or SAFE_WEIGHTS_NAME]
+    if not has_file(name, SAFE_WEIGHTS_NAME):
+        if not has_file(name, SAFE_WEIGHTS_INDEX_NAME):
+            raise InputError(f"it has no {SAFE_WEIGHTS_NAME}, and pickled weights are not loaded")
+        index = read_json(Path(cached_file(name, SAFE_WEIGHTS_INDEX_NAME)), dict[str, Any])
+        files += index["weight_map"].values()
+    if others := [file for file in files if not file.endswith(".safetensors")]:
+        raise InputError(f"it names {quote(others[0])}, and only safetensors files are loaded")
 
 
 def read_encoder(folder: Path) -> tuple[Tokenizer, Any]:

@@ -17,7 +17,7 @@ from ..inputs.trees import NO_RELATION
 from ..settings import Transformer
 from .aspect_classifier import AspectClassifier, AspectConfig
 from .building import Corpus
-from .pretrained import BUILT_IN, load_encoder, loading, read_encoder
+from .pretrained import BUILT_IN, load_encoder, loading, read_encoder, refuse_pickles
 
 
 def create(
@@ -50,6 +50,7 @@ def restore_pretrained(folder: Path) -> tuple[Description, SubwordInputs, nn.Mod
     """From `AspectClassifier.save_pretrained`, with its weights."""
     options = {"dtype": torch.float32, "local_files_only": True, "output_loading_info": True}
     with loading(str(folder), "model"):
+        refuse_pickles(str(folder))
         network, found = AspectClassifier.from_pretrained(folder, **options)
         if wrong := {*found["missing_keys"], *found["unexpected_keys"]}:
             raise InputError(f"its files do not agree on the weight {min(wrong)}")
