@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 from accelerate.state import AcceleratorState
-from transformers import AutoTokenizer
 
 import aalstm_absa
-from aalstm_absa import nn
+from aalstm_absa import load, nn
 
 from ..helpers import native
+from .conftest import same_weights
 from .reviews import FORMAT_1, TINY_ENCODER
 
 
@@ -39,7 +39,7 @@ def answers(table):
     return dict(line.split()[:2] for line in table.splitlines()[1:])
 
 
-def test_the_readme_and_the_first_page(follow, tmp_path):
+def test_the_readme_and_the_first_page(follow, tmp_path, datasets, small_encoder):
     readme, first = blocks("README.md", "sh")[1], blocks("docs/absa.md", "sh")[0]
     trains, predicts = readme.splitlines()[1:]
     assert shlex.split(trains, comments=True) == shlex.split(first.splitlines()[0])
@@ -54,15 +54,32 @@ def test_the_readme_and_the_first_page(follow, tmp_path):
     assert "Harbour" in (tmp_path / "report.html").read_text()
     assert float(re.search(r"end to end: F1 ([\d.]+)", evaluated)[1]) > 95
 
-    AcceleratorState._reset_state(True)
-    exec(blocks("docs/absa.md", "python")[0], names := {})
-    assert [(row["aspect"], row["label"]) for row in names["rows"]] == [
+    check_the_python_page(small_encoder)
+
+
+def check_the_python_page(small_encoder):
+    """It goes on from the first page's model."""
+    Path(TINY_ENCODER).parent.mkdir()
+    Path(TINY_ENCODER).symlink_to(small_encoder)
+
+    def run(code):
+        AcceleratorState._reset_state(True)
+        exec(code, names := {})
+        return names
+
+    loop, trainer, command, _, export, formats = map(run, blocks("docs/absa-python.md", "python"))
+    assert loop["logits"].shape == (2, 3)
+    assert load("tuned").network.config.architecture == trainer["model"].config.architecture
+    assert [(row["aspect"], row["label"]) for row in command["rows"]] == [
         ("bread", "negative"),
         ("music", "positive"),
         (None, None),
     ]
-    assert (names["one"]["start"], names["one"]["label"]) == (4, "positive")
-    assert names["scores"]["accuracy"] > 95
+    assert (command["one"]["start"], command["one"]["label"]) == (4, "positive")
+    assert command["scores"]["accuracy"] > 95
+    assert not same_weights(Path("model"), Path("model3"))
+    assert export["program"].module()(**export["batch"]).argmax(1).tolist() == [0, 1]
+    assert formats["batch"]["pooling_mask"].tolist() == [[0, 0, 0, 0, 0, 0, 1, 0, 0]]
 
 
 def test_opinions_robustness_and_explanations(follow, tmp_path):
@@ -73,10 +90,9 @@ def test_opinions_robustness_and_explanations(follow, tmp_path):
     assert (tmp_path / "why.html").exists()
 
 
-def test_formats_in_your_own_code(from_hub):
-    from_hub(AutoTokenizer, "google-bert/bert-base-uncased")
-    exec(blocks("docs/models.md", "python")[0], names := {})
-    assert names["batch"]["pooling_mask"].tolist() == [[0, 0, 0, 0, 0, 0, 1, 0, 0]]
+def test_the_models_page(follow):
+    follow(blocks("docs/models.md", "sh")[0])
+    assert isinstance(load("atae").network, nn.ATAE)
 
 
 @pytest.mark.parametrize(
