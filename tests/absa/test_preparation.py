@@ -1,6 +1,9 @@
 """From a user's text to a model's input, by the same way in every command."""
 
+import doctest
+import inspect
 import re
+import shlex
 from itertools import product
 
 import pytest
@@ -9,7 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from aalstm_absa import InputError, load
-from aalstm_absa.data.cleaning import plain_text, without_markup
+from aalstm_absa.data.cleaning import plain_text, prepared, without_markup
 from aalstm_absa.data.example import Example
 from aalstm_absa.data.files import read
 from aalstm_absa.data.reading import ReadOptions
@@ -18,6 +21,7 @@ from aalstm_absa.data.terms import words_within
 from aalstm_absa.models.migrations import early_search
 
 from .reviews import FORMAT_1, jsonl, notes
+from .test_manual import blocks
 
 
 @pytest.mark.parametrize(
@@ -185,3 +189,18 @@ def test_an_explanation_indexes_the_users_text(aalstm):
 def test_a_found_term_is_trimmed_to_its_words(marked):
     text = "A " + marked.replace("|", "")
     assert text[slice(*words_within(text, (2, len(text))))] == marked.split("|")[1]
+
+
+@pytest.mark.parametrize("function", [prepared, words_within])
+def test_the_docstrings_examples(function):
+    assert doctest.testmod(inspect.getmodule(function)).failed == 0
+
+
+def test_the_manuals_examples(aalstm, tmp_path):
+    (tmp_path / "a.csv").write_text(blocks("docs/data.md", "csv")[0])
+    assert aalstm("data", "convert", "a.csv").out == blocks("docs/data.md", "json")[0]
+    (tmp_path / "model").symlink_to(FORMAT_1 / "aalstm")
+    (command,) = (shlex.split(b)[1:] for b in blocks("docs/absa.md", "sh") if "--ignore" in b)
+    (found,) = aalstm(*command, "--aspect", "soup", "--json").records
+    (plain,) = load("model").predict("The soup was awful.", "soup")
+    assert found["probabilities"] == plain["probabilities"]
