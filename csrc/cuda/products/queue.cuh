@@ -28,11 +28,11 @@ struct JobList<Job> : Job {
   explicit JobList(const Job& only) : Job(only) {}
 };
 
-// Three blocks leave a thread 80 registers. From sm_100 on, the aspect's gradients need more.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
-constexpr int kResidentJobBlocks = 2;
-#else
+// Three blocks leave a thread 80 registers. Only for sm_90 do the aspect's gradients fit in those.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
 constexpr int kResidentJobBlocks = 3;
+#else
+constexpr int kResidentJobBlocks = 2;
 #endif
 
 template <class List>
