@@ -46,6 +46,7 @@ def test_a_run_ends_as_it_would_have(aalstm, monkeypatch, name, options):
     """These have plain LSTMs, and texts with markup, line breaks and words without vectors."""
     command = "train", "--train", FORMAT_1 / "markup.jsonl", *options, "--epochs", 3
     command += "--learning-rate", 0.05, "--device", "cpu", "--out", "model"
+    command += "--dropout", 0  # whose masks differ between releases of torch
     shutil.copytree(FORMAT_1 / name, "model")
     assert "other settings or data" in aalstm(*command, "--seed", 1, fails=True).err
     with monkeypatch.context() as patch:  # it is stopped once more

@@ -55,12 +55,12 @@ def dynamic_shapes(categories):
 
 @pytest.mark.parametrize(("kind", "options"), FORMS)
 def test_every_weight_is_used_and_no_size_depends_on_a_value(kind, options):
-    model, inputs = built(kind, **options).train(), padded_batch(3, 5, 2, options["num_categories"])
+    model, inputs = built(kind, **options), padded_batch(3, 5, 2, options["num_categories"])
     model(*inputs).square().sum().backward()
     unused = [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()]
     assert unused == ["words.weight"]
     # The meta device has no values, so whatever would make a GPU's host wait for one fails on it.
-    model.to("meta")(*(each.to("meta") for each in inputs)).sum().backward()
+    model.train().to("meta")(*(each.to("meta") for each in inputs)).sum().backward()
 
 
 @pytest.mark.parametrize(("kind", "options"), FORMS)

@@ -11,8 +11,8 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 def distances_from_aspect(aspect_span: Tensor, mask: Tensor) -> Tensor:
     """(B, T): negative before the aspect, and zero inside it."""
     position = torch.arange(mask.shape[1], device=mask.device)
-    first, last = aspect_span[:, :1], aspect_span[:, 1:] - 1
-    return (position - first).clamp(max=0) + (position - last).clamp(min=0)
+    start, end = aspect_span.split(1, 1)
+    return (position - start).clamp(max=0) + (position - end + 1).clamp(min=0)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
