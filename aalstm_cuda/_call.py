@@ -97,7 +97,8 @@ class Call(NamedTuple):
         lengths = self.lengths
         held = lengths.ranks if isinstance(lengths, Packing) else None
         held = lengths.values if isinstance(lengths, DeviceLengths) else held
-        return [held, *(self.extras or NO_EXTRAS)[:3]]
+        extras = self.extras or NO_EXTRAS
+        return [held, extras.input_index, extras.h_scale, extras.zoneout_seeds]
 
     def with_tensors(self, inputs: Sequence[Any], constants: Sequence[Any] = ()) -> "Call":
         """The same call on other `inputs()`, and perhaps other `constants()`."""
@@ -107,7 +108,9 @@ class Call(NamedTuple):
         elif constants and isinstance(lengths, DeviceLengths):
             lengths = DeviceLengths(constants[0], lengths.is_checked)
         if constants and extras is not None:
-            extras = Extras(constants[1], constants[2], constants[3], *extras[3:])
+            extras = Extras(
+                constants[1], constants[2], constants[3], extras.zoneout, extras.return_cells
+            )
         named = name_inputs(inputs, len(self.weights))
         return Call(
             *named, self.dtype, self.c_dtype, lengths, self.batch_first, extras, self.is_one_step
@@ -117,7 +120,18 @@ class Call(NamedTuple):
         """What `with_tensors` needs to make it again."""
         if self.extras is not None or isinstance(self.lengths, (DeviceLengths, Packing)):
             return self.with_tensors([None] * (4 + 7 * len(self.weights)), [None] * 4)
-        return Call(*_NO_INPUTS[len(self.weights)], *self[6:])
+        return Call(*_NO_INPUTS[len(self.weights)], *self.settings())
+
+    def settings(self) -> tuple[Any, Any, Any, Any, Any, Any]:
+        """The fields after the inputs. Under torch 2.6, Dynamo cannot slice a NamedTuple."""
+        return (
+            self.dtype,
+            self.c_dtype,
+            self.lengths,
+            self.batch_first,
+            self.extras,
+            self.is_one_step,
+        )
 
     def map_inputs(self, function: Callable[[Tensor], Tensor]) -> "Call":
         return self.with_tensors(map_present(function, self.inputs()))

@@ -60,7 +60,8 @@ def as_arguments(backend: str, padded: Call) -> tuple[Any, ...]:
     if padded.c0 is None and padded.c_dtype != padded.dtype:
         directions, _, batch, hidden = sizes(padded)
         zeros = padded.x.new_zeros(directions, batch, hidden, dtype=padded.c_dtype)
-        return [*padded[:3], zeros, *padded.inputs()[4:]], lengths_of(padded), backend
+        inputs = padded.inputs()
+        return [*inputs[:3], zeros, *inputs[4:]], lengths_of(padded), backend
     return padded.inputs(), lengths_of(padded), backend
 
 

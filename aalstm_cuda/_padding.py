@@ -33,10 +33,11 @@ class Padded:
             lengths = DeviceLengths(on_device(lengths, steps, given.x.device))
         call = _in_one_dtype(given)
         self._is_one_step = given.is_one_step
-        h0, c0 = map_present(self.pad, call[2:4]) if given.is_one_step else call[2:4]
-        self.call = Call(
-            self.pad(call.x), call.aspect, h0, c0, *call[4:8], lengths, False, call.extras
+        h0, c0 = (
+            map_present(self.pad, [call.h0, call.c0]) if given.is_one_step else (call.h0, call.c0)
         )
+        inputs = self.pad(call.x), call.aspect, h0, c0, call.weights, call.weight_hr
+        self.call = Call(*inputs, call.dtype, call.c_dtype, lengths, False, call.extras)
 
     def pad(self, tokens: Tensor) -> Tensor:
         """From the given call's layout to (..., T, B, size)."""

@@ -78,4 +78,4 @@ def _folded(call: Call, hidden: int) -> tuple[Call, list[Tensor]]:
         for w, matrix in zip(call.weights, to_h, strict=True)
     ]
     aspect, c0 = more_columns(call.aspect), more_columns(call.c0)
-    return Call(call.x, aspect, m0, c0, tuple(weights), (), *call[6:]), to_h
+    return Call(call.x, aspect, m0, c0, tuple(weights), (), *call.settings()), to_h

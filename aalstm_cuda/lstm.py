@@ -17,9 +17,16 @@ from .cell import run_step
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
 
-# Dynamo breaks its graph at any nn.LSTM, and would then compile each function beneath this one.
+
+def _run_plain(
+    lstm: Stack, weight: Tensor, input: Any, hx: State | None, lengths: Any, return_cells: bool
+) -> tuple[Any, ...]:
+    return lstm._run_stack(Operands(weight), input, hx, None, lengths, None, return_cells)
+
+
+# Dynamo breaks its graph at any nn.LSTM, and would then compile each function beneath that.
 # Made only when it is asked for, since making it imports Dynamo.
-_run_stack_without_dynamo = cache(partial(torch.compiler.disable, Stack._run_stack))
+_run_plain_without_dynamo = cache(partial(torch.compiler.disable, _run_plain))
 
 
 class _DropIn(RecurrentModule):
@@ -112,13 +119,15 @@ class LSTM(Stack, _DropIn, nn.LSTM):  # type: ignore[misc]
         if (
             lengths is None
             and not (return_cells or is_regularised)
+            and not torch.compiler.is_dynamo_compiling()  # which may not follow torch's forward
             and self._is_left_to_torch(weight, x)
         ):
             return nn.LSTM.forward(self, input, hx)
-        run: Any = Stack._run_stack
+        run: Any = _run_plain
         if "torch._dynamo" in sys.modules and not torch.compiler.is_compiling():
-            run = _run_stack_without_dynamo()
-        return run(self, Operands(weight), input, hx, None, lengths, None, return_cells)
+            run = _run_plain_without_dynamo()
+        results: tuple[Any, ...] = run(self, weight, input, hx, lengths, return_cells)
+        return results
 
 
 class LSTMCell(_DropIn, nn.LSTMCell):

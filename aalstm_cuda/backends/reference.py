@@ -50,7 +50,7 @@ def step(
 
 def cell(call: Call) -> Outputs:
     """A call that `is_one_step`."""
-    rounded = call._replace(c0=None).map_inputs(lambda tensor: tensor.to(call.dtype))
+    rounded = call.map_inputs(lambda tensor: tensor.to(call.dtype))
     x, aspect, h, _, (w,), *_ = rounded
     shape = x.shape[0], w.weight_hh.shape[1]
     h = x.new_zeros(shape) if h is None else h

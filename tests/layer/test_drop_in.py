@@ -112,7 +112,13 @@ def test_dropout_between_layers_draws_torchs_masks():
     own, theirs = twins(LSTM, nn.LSTM, 4, 6, 3, True, True, 0.5, dtype=torch.float64)
     x = torch.randn(3, 5, 4).double()
     for given in (x, pack_padded_sequence(x, [5, 2, 4], True, enforce_sorted=False)):
-        assert_same(results(own, given), results(theirs, given))
+        found = []
+        for module in (own, theirs):
+            torch.manual_seed(0)
+            output, state = module(given)
+            gradients = torch.autograd.grad(state[0].sum(), list(module.parameters()))
+            found.append((output.data, state, gradients))
+        assert_same(*found)
 
 
 @pytest.mark.parametrize("batch", [(3,), ()], ids=["batched", "unbatched"])
@@ -184,11 +190,19 @@ def test_dynamo_makes_the_graphs_that_it_makes_of_torchs(ours, torchs, passes):
 
 
 @PAIRS
+def test_a_strict_export(ours, torchs):
+    own, theirs = twins(ours, torchs, 4, 6)
+    x = torch.randn(3, 4)
+    assert_same(torch.export.export(own, (x,), strict=True).module()(x), theirs(x), 1e-5)
+
+
+@PAIRS
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="this torch exports an LSTM only strictly")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_exported_and_traced_programs_do_not_need_this_package(ours, torchs, trace):
     own, theirs = twins(ours, torchs, 4, 6)
     x = torch.randn(3, 4)
-    exported, traced = torch.export.export(own, (x,)), trace(own, (x,))
+    exported, traced = torch.export.export(own, (x,), strict=False), trace(own, (x,))
     assert "aalstm" not in exported.graph_module.code
     assert "aalstm::" not in str(traced.inlined_graph)
     assert_same((exported.module()(x), traced(x)), (theirs(x), theirs(x)), 1e-5)

@@ -331,7 +331,9 @@ def test_bad_lengths_are_refused_under_torch_func(transform, bad):
 
     run = grad(loss) if "grad" in transform else loss
     run = vmap(run, (None, 0)) if "vmap" in transform else run
-    run = torch.compile(run, fullgraph=True, backend="eager") if "compiled" in transform else run
+    run = (
+        torch.compile(run, fullgraph=True, backend="aot_eager") if "compiled" in transform else run
+    )
     good, wrong = (torch.tensor([[1, 2], [5, last]]) for last in (0, bad))
     run(x, good if "vmap" in transform else good[1])
     with pytest.raises(RuntimeError, match=r"lengths must lie between|is out of bounds"):
