@@ -11,7 +11,7 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 def distances_from_aspect(aspect_span: Tensor, mask: Tensor) -> Tensor:
     """(B, T): negative before the aspect, and zero inside it."""
     position = torch.arange(mask.shape[1], device=mask.device)
-    start, end = aspect_span.split(1, 1)
+    start, end = torch.split(aspect_span, 1, 1)
     return (position - start).clamp(max=0) + (position - end + 1).clamp(min=0)
 
 
