@@ -67,7 +67,7 @@ class RecurrentModule(nn.Module):
         for index, name in enumerate(_WEIGHT_NAMES if has_aspect else _WEIGHT_NAMES[:4]):
             if shape := shapes.get(name):
                 # `_current` and `take`, spelled out for the usual case, since every call pays.
-                tensor = registered.get(name := name + suffix)
+                tensor: Any = registered.get(name := name + suffix)
                 if not (
                     type(tensor) is nn.Parameter
                     and name not in hidden

@@ -54,7 +54,7 @@ class _DropIn(RecurrentModule):
         )
 
 
-class LSTM(Stack, _DropIn, nn.LSTM):  # type: ignore[misc]
+class LSTM(Stack, _DropIn, nn.LSTM):
     """An `nn.LSTM` on the fused kernels, with the same arguments, parameters and state dict.
 
     The keywords `backend`, `recurrent_dropout`, `weight_dropout` and `zoneout` are as in `AALSTM`.
@@ -102,7 +102,7 @@ class LSTM(Stack, _DropIn, nn.LSTM):  # type: ignore[misc]
         settings = self.num_layers, self.bias, self.bidirectional, self.proj_size
         self._shapes_by_suffix = stack_shapes(self.input_size, self.hidden_size, *settings)
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         input: Tensor | PackedSequence,
         hx: State | None = None,

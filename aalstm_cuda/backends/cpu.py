@@ -37,7 +37,7 @@ def _converted(call: Call, isa: str) -> Call:
         [t if t is None else t.to(rounded).to(dtype) for t in inputs], len(call.weights)
     )
     c0 = None if call.c0 is None else call.c0.float()
-    return Call(*named[:3], c0, *named[4:], dtype, torch.float32, *call[8:])
+    return Call(*named[:3], c0, *named[4:], dtype, torch.float32, *call.settings()[2:])
 
 
 class CpuKernel(Kernel):
