@@ -170,8 +170,8 @@ class Forward : PassBase<E, Gates> {
     }
   }
 
-  // Every step of this thread's share of the live sequences. x_ and from_x_ have a row for each
-  // rank.
+  // Every step of this thread's share of the live sequences. It uses the same few rows of x_ and
+  // from_x_ again and again.
   void run_own_sequences(const Team& team, Index direction) const {
     team.for_each(blocks, [&](Index block) { pack_weights(direction, block); });
     const EvenParts groups({0, blocks}, kGroupBlocks);
@@ -179,17 +179,15 @@ class Forward : PassBase<E, Gates> {
       // A sequence changes threads only when another has ended.
       if (step == 0 || schedule.live(step) != schedule.live(step - 1)) team.barrier();
       const Range mine = team.share(schedule.live(step));
-      if (mine.size() == 0) continue;
-      const EvenParts heights(mine, kGroupRows);
-      for (Index i = 0; i < heights.count(); ++i) {
-        const Range ranks = heights[i];
-        for (Index rank = ranks.begin; rank < ranks.end; ++rank)
-          read_row(x_, rank, this->x_at(direction, {step, rank}), input_size);
-        multiply_packed(Product<E>{from_x_.from(0, ranks.begin), x_.from(0, ranks.begin),
+      for (Index first = mine.begin; first < mine.end; first += kGroupRows) {
+        const Range ranks{first, std::min(first + kGroupRows, mine.end)};
+        for (Index row = 0; row < ranks.size(); ++row)
+          read_row(x_, mine.begin + row, this->x_at(direction, {step, first + row}), input_size);
+        multiply_packed(Product<E>{from_x_.from(0, mine.begin), x_.from(0, mine.begin),
                                    input_weights_, input_size, false},
                         ranks.size(), blocks * kLstmGates, /*onward=*/0);
         for (Index j = 0; j < groups.count(); ++j)
-          run_group(direction, step, from_x_, groups[j], ranks);
+          run_group(direction, step, from_x_.from(0, mine.begin - first), groups[j], ranks);
       }
     }
   }
@@ -289,42 +287,65 @@ class Forward : PassBase<E, Gates> {
         offset_or_null(reserve_, this->reserve_at(direction, step, block, ranks.begin));
     const Index sweep = sweep_of(step), reserve_stride = this->reserve_stride(step);
 
-    for (Index row = 0; row < ranks.size(); ++row) {
+    // Where a line is one vector, several rows fill each other's waits. The last may be repeated,
+    // so that every row is computed by the same instructions.
+    constexpr int kRows = kLineVectors > 1 || Regularised ? 1 : kHasAspect ? 2 : 4;
+    using Lines = Line<T, kRows>;
+    for (Index first = 0; first < ranks.size(); first += kRows) {
+      const auto row = [&](int i) { return std::min(first + i, ranks.size() - 1); };
       // Each line that is taken also asks for its twin in the next block.
       const auto take = [&](Panels<T> part, Index gates, Index gate, Index at) {
         prefetch(part.line(gate, at), sweep * gates * part.stride);
         return part.at(gate, at);
       };
-      Line<T> gate[Gates];
+      Lines gate[Gates];
       AALSTM_UNROLL
       for (int g = 0; g < Gates; ++g) {
-        gate[g] = from_h.at(g, row) + bias.at(0, g) +
-                  (g < kLstmGates ? take(x_part, kLstmGates, g, x_rows[row])
-                                  : take(aspect_part, kAspectGates, g - kLstmGates, row));
+        gate[g] = Lines::of([&](int i) {
+          return from_h.at(g, row(i)) + bias.at(0, g) +
+                 (g < kLstmGates ? take(x_part, kLstmGates, g, x_rows[row(i)])
+                                 : take(aspect_part, kAspectGates, g - kLstmGates, row(i)));
+        });
       }
-      const Line<T> own_aspect = Line<T>::at(aspect + row * kLine<E>), c_prev = take(c, 1, 0, row);
-      const Index rank = ranks.begin + row;
-      State<Line<T>> next;
-      if (Regularised && regulariser_.zones_out()) {
-        const State<Line<T>> kept = regulariser_.kept(block, rank, step);
-        const Line<T> h_prev = projects() ? 0 : true_h_.at(block, rank);
-        next = zoned_forward<Activations<T>>(gate, own_aspect, {h_prev, c_prev},
-                                             {projects() ? 0 : kept.h, kept.c});
+      const Lines own_aspect =
+          Lines::of([&](int i) { return Line<T>::at(aspect + row(i) * kLine<E>); });
+      const Lines c_prev = Lines::of([&](int i) { return take(c, 1, 0, row(i)); });
+      State<Lines> next;
+      if constexpr (Regularised) {
+        next = run_regularised(gate, own_aspect, c_prev, step, block, ranks.begin + first);
       } else {
-        next = cell_forward<Activations<T>>(gate, own_aspect, c_prev);
+        next = cell_forward<Activations<T, kRows>>(gate, own_aspect, c_prev);
       }
-      if (Regularised && !projects()) next.h = as_seen(next.h, block, rank);
-      next.h.store_to(h + row * kLine<E>);
-      next.c.store_to(c.line(0, row));
-      if (reserve) {
-        T* const saved = reserve + row * kSaved * kLine<T>;
+      AALSTM_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        next.h[i].store_to(h + row(i) * kLine<E>);
+        next.c[i].store_to(c.line(0, row(i)));
+        if (!reserve) continue;
+        T* const saved = reserve + row(i) * kSaved * kLine<T>;
         AALSTM_UNROLL
         for (int g = 0; g < kSaved; ++g) {
-          (g < Gates ? gate[g] : next.c).store_to(saved + g * kLine<T>);
+          (g < Gates ? gate[g] : next.c)[i].store_to(saved + g * kLine<T>);
           prefetch(saved, sweep * reserve_stride + g * kLine<T>);
         }
       }
     }
+  }
+
+  // Its h is what the gates will see.
+  AALSTM_INLINE State<Line<T>> run_regularised(Line<T> (&gate)[Gates], Line<T> aspect,
+                                               Line<T> c_prev, Index step, Index block,
+                                               Index rank) const {
+    State<Line<T>> next;
+    if (regulariser_.zones_out()) {
+      const State<Line<T>> kept = regulariser_.kept(block, rank, step);
+      const Line<T> h_prev = projects() ? 0 : true_h_.at(block, rank);
+      next = zoned_forward<Activations<T>>(gate, aspect, {h_prev, c_prev},
+                                           {projects() ? 0 : kept.h, kept.c});
+    } else {
+      next = cell_forward<Activations<T>>(gate, aspect, c_prev);
+    }
+    if (!projects()) next.h = as_seen(next.h, block, rank);
+    return next;
   }
 
   const Outputs<E, T> out_;

@@ -11,9 +11,11 @@
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-template <class T>
+// Or several lines, which are then worked on together.
+template <class T, int Count = 1>
 struct Line {
-  Vector<T> part[kLineVectors];
+  static constexpr int kVectors = Count * kLineVectors;
+  Vector<T> part[kVectors];
 
   Line() = default;
   // Implicit, so that the cell can write `1 - gate`. x - 0 compiles to a bare broadcast.
@@ -36,12 +38,32 @@ struct Line {
     for (int i = 0; i < kLineVectors; ++i) store(to + i * kLanes<T>, part[i]);
   }
 
-#define AALSTM_LINE_OPERATOR(op)                                         \
-  AALSTM_INLINE Line& operator op## = (const Line& other) {              \
-    AALSTM_UNROLL                                                        \
-    for (int i = 0; i < kLineVectors; ++i) part[i] op## = other.part[i]; \
-    return *this;                                                        \
-  }                                                                      \
+  // From `one(i)` for each line, and back.
+  template <class One>
+  static AALSTM_INLINE Line of(One one) {
+    Line all;
+    AALSTM_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      const Line<T> line = one(i);
+      AALSTM_UNROLL
+      for (int j = 0; j < kLineVectors; ++j) all.part[i * kLineVectors + j] = line.part[j];
+    }
+    return all;
+  }
+
+  AALSTM_INLINE Line<T> operator[](int i) const {
+    Line<T> line;
+    AALSTM_UNROLL
+    for (int j = 0; j < kLineVectors; ++j) line.part[j] = part[i * kLineVectors + j];
+    return line;
+  }
+
+#define AALSTM_LINE_OPERATOR(op)                                     \
+  AALSTM_INLINE Line& operator op## = (const Line& other) {          \
+    AALSTM_UNROLL                                                    \
+    for (int i = 0; i < kVectors; ++i) part[i] op## = other.part[i]; \
+    return *this;                                                    \
+  }                                                                  \
   friend AALSTM_INLINE Line operator op(Line a, const Line& b) { return a op## = b; }
   AALSTM_LINE_OPERATOR(+)
   AALSTM_LINE_OPERATOR(-)
@@ -51,9 +73,9 @@ struct Line {
 };
 
 // Accurate to a few units in the last place, finite for infinite input, and NaN for NaN.
-template <class T>
+template <class T, int Count = 1>
 class Activations {
-  using V = Line<T>;
+  using V = Line<T, Count>;
 
  public:
   static AALSTM_INLINE V sigmoid(const V& x) {

@@ -106,12 +106,13 @@ class PassBase {
 
  private:
   // Where every core's cache can hold all the weights, that saves sending h to the others at each
-  // step. No sum changes its order, so this may depend on the number of threads.
+  // step, and a few rows' product with x is used while it is still in the cache. No sum changes its
+  // order, so this may depend on the number of threads.
   static bool should_split_batch(const Call<E>& call) {
     constexpr Index kMostWeightBytes = 640 << 10, kLeastRows = 8;
     const Shape& shape = call.shape;
     const Index weights = shape.hidden * (Gates * shape.hidden + kLstmGates * call.input_size);
-    return call.threads > 1 && shape.batch >= kLeastRows * call.threads && shape.steps > 1 &&
+    return shape.batch >= kLeastRows * call.threads && shape.steps > 1 &&
            weights * Index{sizeof(E)} <= kMostWeightBytes &&
            panel_count<E>(call.input_size) <= kCachedLines && !call.weight_hr[0] &&
            !call.schedule->shares_inputs();
