@@ -157,7 +157,7 @@ def test_a_training_step_never_makes_the_host_wait(kind, aware):
     try:
         loss = step()
         with pytest.raises(RuntimeError, match="synchronizing"):
-            loss.item()
+            labels[labels > 0]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -68,6 +68,14 @@ def _assert_async(condition, message=""):
         stub().fail_assertion()
 
 
+def _selects_by_mask(name, given):
+    """As in `values[mask]`, for which torch has to count the mask's elements."""
+    is_indexing = name in ("index", "_index_put_impl_")
+    return is_indexing and any(
+        t is not None and t.is_cuda and t.dtype == torch.bool for t in given[1]
+    )
+
+
 def _twin(operator):
     name, arguments = operator._schema.name.removeprefix("aten::"), operator._schema.arguments
     own = torch.library.get_kernel(operator, "CUDA")
@@ -85,7 +93,7 @@ def _twin(operator):
                 keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
                 copies = _map(lambda t: t.clone() if isinstance(t, Tensor) else t, given)
                 own.call_boxed(keys, *copies, **named)
-        if name in _WAITING:
+        if name in _WAITING or _selects_by_mask(name, given):
             _wait(device)
 
         # Only on a GPU does softmax convert between 16 bits and float32.
