@@ -69,6 +69,8 @@ class Forward : PassBase<E, Gates> {
 
  private:
   static constexpr Index kGroupBlocks = 4, kGroupRows = 48;
+  // Where a line is one vector, the cells of several rows fill each other's waits.
+  static constexpr int kCellRows = kLineVectors > 1 ? 1 : kHasAspect ? 2 : 4;
   static constexpr Index kFewTokens = 16;  // up to which packing the weights does not pay
 
   bool splits_sequences() const { return splits_batch && schedule.total_rows() > kFewTokens; }
@@ -215,8 +217,9 @@ class Forward : PassBase<E, Gates> {
     }
     for (Index turn = 0; turn < group.size(); ++turn) {
       const Index i = index_in_sweep(sweep, turn, group.size());
-      const auto run =
-          regulariser_.is_on() ? &Forward::run_cells<true> : &Forward::run_cells<false>;
+      const auto run = regulariser_.is_on() ? &Forward::run_cells<true, 1>
+                       : batch < kCellRows  ? &Forward::run_cells<false, 1>
+                                            : &Forward::run_cells<false, kCellRows>;
       (this->*run)(direction, step, from_x, from_h.from(i * Gates, 0), group.begin + i, ranks);
     }
     if (!projects()) write_h(direction, step, group, ranks);
@@ -273,7 +276,7 @@ class Forward : PassBase<E, Gates> {
   }
 
   // `from_h` starts at this block and at the first of these ranks.
-  template <bool Regularised>
+  template <bool Regularised, int Rows>
   void run_cells(Index direction, Index step, Panels<T> from_x, Panels<T> from_h, Index block,
                  Range ranks) const {
     // Addresses are worked out here, since after each store the compiler would read them afresh.
@@ -287,11 +290,9 @@ class Forward : PassBase<E, Gates> {
         offset_or_null(reserve_, this->reserve_at(direction, step, block, ranks.begin));
     const Index sweep = sweep_of(step), reserve_stride = this->reserve_stride(step);
 
-    // Where a line is one vector, several rows fill each other's waits. The last may be repeated,
-    // so that every row is computed by the same instructions.
-    constexpr int kRows = kLineVectors > 1 || Regularised ? 1 : kHasAspect ? 2 : 4;
-    using Lines = Line<T, kRows>;
-    for (Index first = 0; first < ranks.size(); first += kRows) {
+    // The last row may be repeated, so that every row is computed by the same instructions.
+    using Lines = Line<T, Rows>;
+    for (Index first = 0; first < ranks.size(); first += Rows) {
       const auto row = [&](int i) { return std::min(first + i, ranks.size() - 1); };
       // Each line that is taken also asks for its twin in the next block.
       const auto take = [&](Panels<T> part, Index gates, Index gate, Index at) {
@@ -314,10 +315,10 @@ class Forward : PassBase<E, Gates> {
       if constexpr (Regularised) {
         next = run_regularised(gate, own_aspect, c_prev, step, block, ranks.begin + first);
       } else {
-        next = cell_forward<Activations<T, kRows>>(gate, own_aspect, c_prev);
+        next = cell_forward<Activations<T, Rows>>(gate, own_aspect, c_prev);
       }
       AALSTM_UNROLL
-      for (int i = 0; i < kRows; ++i) {
+      for (int i = 0; i < Rows; ++i) {
         next.h[i].store_to(h + row(i) * kLine<E>);
         next.c[i].store_to(c.line(0, row(i)));
         if (!reserve) continue;

@@ -10,13 +10,16 @@ namespace {
 // Below this many multiply-adds a step, waiting at the barrier costs more than a second thread
 // saves. It is all threads or one: libgomp ends the threads that a smaller team leaves out.
 constexpr Index kParallelWorkPerStep = 40'000;
+constexpr Index kBarriersAroundSteps = 5;  // with the start of the threads, which a cell feels most
 
 template <class E, class Work>
 void run_on_team(const Call<E>& call, Work work) {
   const Shape& shape = call.shape;
   const Index per_token =
       shape.hidden * (gate_count(shape.has_aspect) * call.h_size + kLstmGates * call.input_size);
-  Team::run(per_token * shape.batch < kParallelWorkPerStep ? 1 : call.threads, work);
+  const Index least = kParallelWorkPerStep +
+                      kParallelWorkPerStep * kBarriersAroundSteps / std::max<Index>(shape.steps, 1);
+  Team::run(per_token * shape.batch < least ? 1 : call.threads, work);
 }
 
 template <template <class, int> class Algorithm, class E, class PassCall>
