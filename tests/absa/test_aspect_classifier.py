@@ -66,6 +66,7 @@ def test_a_saved_model_keeps_its_format_and_predicts_the_same_everywhere(new, sm
         assert load(name).labels == ["Negative", "Positive"]
 
 
+@pytest.mark.slow
 def test_the_trainer_example_and_then_the_command(aalstm, encoder, datasets, files):
     for name, count, seed in (("train.jsonl", 150, 0), ("test.jsonl", 15, 1)):
         Path(name).write_text(reviews.as_jsonl(reviews.two_sided(count, seed)))
@@ -202,6 +203,7 @@ def test_a_saved_configuration_cannot_ask_for_a_kernel_from_the_hub(new, monkeyp
 
 
 @pytest.mark.parametrize("onnx", [False, True])
+@pytest.mark.slow
 def test_an_exported_model_agrees_at_other_sizes(new, onnx):
     if onnx and torch.__version__ < "2.8":
         pytest.skip("ONNX needs torch 2.8")

@@ -40,6 +40,7 @@ def test_a_damaged_checkpoint_is_not_resumed(train, stopped, tmp_path):  # noqa:
     assert "does not match its checksum" in train(fails=True).err
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_is_a_message(files, tmp_path):
     command = [sys.executable, "-m", "aalstm_absa", "train", "--train", "train.csv", "--out", "m"]
     result = subprocess.run(

@@ -37,6 +37,7 @@ def test_the_gates_are_those_that_the_layer_used(aspect_size):
 
 
 @pytest.mark.parametrize("name", ["lstm", "meanpool-marker"])
+@pytest.mark.slow
 def test_saliency_is_the_gradient_by_finite_differences(aalstm, files, request, name):
     source = ["--vectors", "vectors.txt", "--hidden-size", 8]
     if name != "lstm":

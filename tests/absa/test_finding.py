@@ -171,6 +171,7 @@ def test_the_finders_scores(trained, task):
 
 
 @pytest.mark.parametrize("task", ["term", "category"])
+@pytest.mark.slow
 def test_a_finder_on_an_encoder(aalstm, encoder, tmp_path, task):
     (tmp_path / "rows").write_text("\n".join(map(json.dumps, labelled(40))))
     options = (

@@ -214,6 +214,7 @@ def test_a_batch_is_encoded_as_its_rows_are(bert):
 
 
 @pytest.mark.parametrize("processes", [None, 2])
+@pytest.mark.slow
 def test_markers_under_map_in_other_processes_and_from_the_cache(
     encoder, datasets, tmp_path, processes
 ):

@@ -39,6 +39,7 @@ def answers(table):
     return dict(line.split()[:2] for line in table.splitlines()[1:])
 
 
+@pytest.mark.slow
 def test_the_readme_and_the_first_page(follow, tmp_path, datasets, small_encoder):
     readme, first = blocks("README.md", "sh")[1], blocks("docs/absa.md", "sh")[0]
     trains, predicts = readme.splitlines()[1:]

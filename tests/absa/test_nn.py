@@ -78,6 +78,7 @@ def test_an_exported_model_agrees_at_other_sizes(kind, options):
 @pytest.mark.parametrize(
     ("kind", "aware"), [(LastState, False), (ATAE, True), (IAN, True), (RAM, True)]
 )
+@pytest.mark.slow
 def test_onnx_agrees_at_other_sizes(kind, aware):
     model = built(kind, aspect_aware=aware)
     program = torch.onnx.export(
@@ -129,6 +130,7 @@ def test_the_command_trains_these_very_classes():
     assert [type(load(FORMAT_1 / name).network) for name in names] == KINDS
 
 
+@pytest.mark.slow
 def test_they_need_nothing_of_the_absa_extra():
     script = """
 import sys, aalstm_cuda

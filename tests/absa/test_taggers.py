@@ -42,6 +42,7 @@ def tag(aalstm, files, tmp_path, request):
 
 
 @pytest.mark.parametrize("name", TAGGER_RECIPES)
+@pytest.mark.slow
 def test_a_tagger_trains_and_ignores_padding(tag, name):
     model = tag(name)
     short, other = model.examples("tea great soup awful", ["tea", "soup"])
@@ -56,6 +57,7 @@ def test_a_tagger_trains_and_ignores_padding(tag, name):
 @pytest.mark.parametrize(
     ("name", "rate"), [("aalstm", 0.02), ("iog", 0.02), ("meanpool-concat-marker", 0.001)], ids=str
 )
+@pytest.mark.slow
 def test_it_learns_whose_opinion_is_whose(tag, aalstm, tmp_path, name, rate):
     options = "--epochs", 8, "--batch-size", 8, "--learning-rate", rate, "--dropout", 0
     tag(name, *options, "--dev", "train.tsv", "--test", "test.tsv")

@@ -101,6 +101,7 @@ def test_a_run_stopped_at_any_write_resumes_to_the_same_result(train, tmp_path, 
         assert not (out / "checkpoint.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_replaces_its_own_base_survives_a_kill_at_any_write(
     train, aalstm, tmp_path, monkeypatch
 ):
@@ -286,6 +287,7 @@ def test_a_model_trained_on_a_gpu_predicts_the_same_on_a_cpu(train, precision):
     assert there["probabilities"] == pytest.approx(here["probabilities"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_does(train, tmp_path):
     # 33 examples, so the last batch leaves the second process with none.
     (tmp_path / "train.csv").write_text(reviews.as_csv(reviews.two_sided(20)[:33]))

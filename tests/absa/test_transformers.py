@@ -50,6 +50,7 @@ def test_a_model_trains_saves_and_predicts(train, small_encoder, model, monkeypa
     assert torch.allclose(together[0], together[1], rtol=0, atol=1e-7) == blind
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns(train, aalstm, files, tmp_path):
     (tmp_path / "train.json").write_text(reviews.as_jsonl(reviews.two_sided(150)))
     train("meanpool-marker", "--epochs", 8, "--learning-rate", 1e-3, "--batch-size", 16)
@@ -68,6 +69,7 @@ def test_a_folder_needs_neither_its_encoder_nor_the_hub(train, encoder, tmp_path
     assert kinds - {""} == {".json", ".safetensors"}
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes(train, tmp_path, monkeypatch):
     options = "meanpool-marker", "--epochs", 2, "--batch-size", 4, "--learning-rate", 1e-3
     train(*options, "--out", "whole")
@@ -87,6 +89,7 @@ def test_a_stopped_run_resumes(train, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "name"), [("roberta", "FacebookAI/roberta-base"), ("distilbert", reviews.TINY_ENCODER)]
 )
+@pytest.mark.slow
 def test_encoders_without_segments(train, from_hub, tmp_path, kind, name):
     tokenizer = from_hub(AutoTokenizer, name)
     sizes = {"hidden_size": 12, "num_hidden_layers": 1, "vocab_size": len(tokenizer)}
@@ -119,6 +122,7 @@ def test_albert_has_segments_although_its_tokenizer_does_not_say_so(train, encod
     assert encode(saved, "good tea", "tea", "aabert2")["token_type_ids"] == [0, 0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_roberta_has_two_positions_fewer_than_it_says(train, from_hub):
     tokenizer = from_hub(AutoTokenizer, "FacebookAI/roberta-base")
     sizes = {"hidden_size": 12, "num_hidden_layers": 1, "max_position_embeddings": 34}

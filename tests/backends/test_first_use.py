@@ -14,6 +14,8 @@ from .. import emulator
 from ..helpers.problems import Problem
 from ..helpers.targets import INTERPRETED, Target, set_precision
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _cuda_comes_first(monkeypatch):

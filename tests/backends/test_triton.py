@@ -64,6 +64,7 @@ def test_small_layers_and_large_batches_take_one_launch(groups, hidden, whole):
     assert plan.runs_whole_sequence(groups, 7, hidden, 4, 132) == whole
 
 
+@pytest.mark.slow
 def test_float32_follows_nn_lstms_switch(monkeypatch):
     INTERPRETED[0].prepare(monkeypatch)
     _internals.set_fp32_precision("rnn", "tf32")
@@ -98,6 +99,7 @@ def test_the_real_launcher_takes_every_step(release, tmp_path):
     assert output.splitlines()[-1] == release
 
 
+@pytest.mark.slow
 def test_auto_reaches_it_without_the_cuda_module_and_the_report_says_so(monkeypatch, capsys):
     INTERPRETED[0].prepare(monkeypatch)
     monkeypatch.setattr(cuda, "_import_error", "it was not built")
@@ -129,6 +131,7 @@ def test_the_operator_called_directly_is_still_checked():
         torch.ops.aalstm.layer(inputs, torch.tensor([1]), "triton")
 
 
+@pytest.mark.slow
 def test_the_layer_imports_neither_triton_nor_the_compiler():
     script = (
         "import sys, torch, aalstm_cuda;"

@@ -16,6 +16,8 @@ from ..emulator import CARDS, ORDERS, PRECISIONS
 from ..helpers.problems import EXTRAS, TOLERANCE, Problem, assert_same, on_target
 from ..helpers.targets import TENSOR_CORES, Target, set_precision
 
+pytestmark = pytest.mark.slow
+
 CUDA = Target("emulated", "cuda")
 H100 = CARDS["H100"]
 COOPERATIVE = ("wide", "registers", "persistent")

@@ -20,6 +20,8 @@ from .. import emulator
 from ..emulator import CARDS, PRECISIONS
 from ..helpers import native
 
+pytestmark = pytest.mark.slow
+
 Kernel = namedtuple("Kernel", "architecture name precision gates extended layout")
 _MANGLED = (
     r"\S*?\d((?:one_block|wide|register|persistent|step)_(?:forward|backward))"

@@ -12,6 +12,8 @@ from ..emulator import CARDS
 from ..helpers.problems import EXTRAS, Problem
 from .test_emulated import CUDA, H100, check, ragged
 
+pytestmark = pytest.mark.slow
+
 # The largest H of each kernel. bfloat16's differ from float16's only in the type of an mma.
 SIZES = [
     (precision, aspect, units)

@@ -16,6 +16,8 @@ from ..helpers.problems import EXTRAS, Problem, assert_same, on_target
 from ..helpers.targets import TENSOR_CORES, set_precision
 from .test_emulated import CUDA, H100, check, ragged
 
+pytestmark = pytest.mark.slow
+
 LAYOUTS = [("fp16", 0), ("fp16", 1), ("bf16", 0), ("bf16", 1), ("tf32", 2)]
 layouts = pytest.mark.parametrize(("precision", "layout"), LAYOUTS)
 

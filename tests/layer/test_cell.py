@@ -42,6 +42,7 @@ def test_a_traced_cell_holds_only_torchs_operators(trace):
     assert_same(traced(*arguments), cell(*arguments), 1e-5)
 
 
+@pytest.mark.slow
 def test_an_exported_cell_holds_only_torchs_operators():
     cell, arguments = AALSTMCell(4, 6), _arguments()
     program = torch.export.export(cell, arguments)

@@ -212,6 +212,7 @@ def test_the_cells_are_nn_lstms_at_each_step(shape):
 
 @pytest.mark.filterwarnings("ignore:Using backward")
 @pytest.mark.parametrize("how", ["reentrant", "checkpoint", "compile", "export", "create_graph"])
+@pytest.mark.slow
 def test_all_together_under_torchs_machinery(target_without_simulation, how):
     target, problem = target_without_simulation, dataclasses.replace(ALL, layers=2)
     layer, tensors = problem.make(torch.float64)

@@ -48,6 +48,7 @@ def test_each_form_agrees_with_the_reference(kernel, form, options):
 @pytest.mark.parametrize(
     "options", [{}, EXTRAS, {"strided": True}], ids=["plain", "extras", "strided"]
 )
+@pytest.mark.slow
 def test_autocast_in_each_form_and_plan(monkeypatch, options, is_small, algorithm, form):
     emulator.install(monkeypatch, algorithm, is_small=is_small, uploads=not is_small)
     dataclasses.replace(RAGGED, form=form, autocast=True, **options).check(CUDA, torch.float16)
@@ -55,6 +56,7 @@ def test_autocast_in_each_form_and_plan(monkeypatch, options, is_small, algorith
 
 @pytest.mark.parametrize("is_small", [True, False], ids=["small", "large"])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=["fp64", "bf16"])
+@pytest.mark.slow
 def test_each_input_alone_may_be_float32_or_wanted(monkeypatch, dtype, is_small):
     emulator.install(monkeypatch, is_small=is_small)
     problem = dataclasses.replace(RAGGED, hidden=67, width=8, form="batch_first")
@@ -110,6 +112,7 @@ def test_a_backward_pass_that_is_watched_or_transformed(emulated, form, how):
 @pytest.mark.parametrize("batch_first", [False, True], ids=["steps_first", "batch_first"])
 @pytest.mark.parametrize("algorithm", ["registers", "persistent"])
 @pytest.mark.parametrize("steps", [1, 79])
+@pytest.mark.slow
 def test_the_launches_of_a_training_step(
     monkeypatch, tensors_are_on_the_device, steps, algorithm, batch_first, lengths, autocast
 ):

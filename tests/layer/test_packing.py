@@ -26,6 +26,7 @@ def largest_allocation(run):
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 @pytest.mark.parametrize("indexed", [False, True], ids=["plain", "input_index"])
+@pytest.mark.slow
 def test_no_tensor_of_a_training_step_is_as_large_as_the_padded_output(
     monkeypatch, backend, indexed
 ):
@@ -43,6 +44,7 @@ def test_no_tensor_of_a_training_step_is_as_large_as_the_padded_output(
     assert largest_allocation(step) < 300 * 200 * 32 * 4 / 2
 
 
+@pytest.mark.slow
 def test_a_packed_cuda_calls_peak_is_near_a_dense_ones_of_as_many_tokens(monkeypatch):
     from bench import counts
 

@@ -57,6 +57,7 @@ def test_a_second_derivative(fast_kernel):
 
 
 @pytest.mark.parametrize("mask", ["recurrent_dropout", "zoneout"])
+@pytest.mark.slow
 def test_a_mask_cannot_be_folded(monkeypatch, mask):
     emulator.install(monkeypatch)
     monkeypatch.setitem(backends._PREFERENCE, "cpu", ("cuda",))

@@ -74,6 +74,7 @@ def test_memory_is_flat_over_ten_thousand_steps(fast_kernel):
     ids=["T=10000", "H=2048", "B=4096"],
 )
 @pytest.mark.real_card  # it would take minutes to emulate
+@pytest.mark.slow
 def test_large_sizes(fast_kernel, problem):
     torch.use_deterministic_algorithms(False)
     problem.check(fast_kernel, torch.float32)
@@ -121,6 +122,7 @@ def test_results_repeat_bit_for_bit(fast_kernel):
 
 
 @linux_only
+@pytest.mark.slow
 def test_running_out_of_memory_is_an_exception():
     script = """
 import resource, torch, aalstm_cuda

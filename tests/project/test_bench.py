@@ -77,6 +77,7 @@ def test_the_manual_has_a_place_for_every_cpu_suite(tmp_path, monkeypatch):
     assert on_cpu == set(manual.RUNS)
 
 
+@pytest.mark.slow
 def test_a_run_writes_json_a_table_and_a_plot(tmp_path, monkeypatch):
     contenders = ("aalstm", "lstm", "lstm-packed", "loop", "cuda")
     monkeypatch.setitem(SUITES, "tiny", [Case("tiny", contenders, batch=2, hidden=8, memory=True)])
@@ -100,6 +101,7 @@ def test_our_speed_is_their_time_over_ours_within_each_round(monkeypatch):
     assert record["results"]["lstm"]["ms"]["median"] == 6000
 
 
+@pytest.mark.slow
 def test_the_gpu_contenders_run_on_their_simulators(monkeypatch):
     kernel = emulator.install(monkeypatch)
     INTERPRETED[0].prepare(monkeypatch)
@@ -135,6 +137,7 @@ def test_a_wrong_gradient_is_reported_and_never_timed(monkeypatch, form, regular
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_the_grid_of_batches_runs_in_miniature_on_the_emulator(tmp_path, monkeypatch):
     cases = SUITES["gpu-batches"]
     assert len({case.name for case in cases}) == len(cases)

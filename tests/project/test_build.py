@@ -229,11 +229,13 @@ runpy.run_module("aalstm_cuda", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_the_reason_for_leaving_the_module_out_reaches_run_time(tmp_path):
     _, report = installed(tmp_path, "Linux", AALSTM_CUDA="0")
     assert "left it out, because AALSTM_CUDA was 0. Unset it; then run `pip install" in report
 
 
+@pytest.mark.slow
 def test_windows_installs_no_native_module_and_says_so(tmp_path):
     name, report = installed(tmp_path, "Windows", AALSTM_CUDA="")
     assert name.endswith("-py3-none-any.whl")

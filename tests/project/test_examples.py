@@ -63,6 +63,7 @@ def test_vectors(tmp_path):
         read_vectors(path, {"bad"})
 
 
+@pytest.mark.slow
 def test_only_the_aspect_aware_model_tells_two_aspects_apart():
     torch.use_deterministic_algorithms(False)
     scores = two_aspects.main()
@@ -70,6 +71,7 @@ def test_only_the_aspect_aware_model_tells_two_aspects_apart():
     assert scores["AALSTM"] > 90
 
 
+@pytest.mark.slow
 def test_static_features_halve_the_error_on_new_catchments_by_either_way_in():
     errors = catchments.main(scales=[0.3], seeds=1)
     blind = errors.pop(catchments.BLIND)
@@ -77,6 +79,7 @@ def test_static_features_halve_the_error_on_new_catchments_by_either_way_in():
     assert max(errors.values()) < blind / 2
 
 
+@pytest.mark.slow
 def test_one_epoch_on_real_reviews_beats_the_majority_class(data_folder):
     files = [data_folder / f"semeval14_seg/Restaurants_{n}.xml.seg" for n in ("Train", "Test_Gold")]
     assert [len(read_reviews(file)) for file in files] == [3608, 1120]

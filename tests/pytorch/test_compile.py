@@ -16,7 +16,7 @@ from aalstm_cuda.backends import KERNELS
 from ..helpers.problems import assert_same
 from ..helpers.targets import FAST_KERNELS
 
-pytestmark = pytest.mark.above_backends
+pytestmark = [pytest.mark.above_backends, pytest.mark.slow]
 
 
 class Model(nn.Module):

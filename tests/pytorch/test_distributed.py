@@ -6,7 +6,7 @@ import torch
 
 from ..helpers import native
 
-pytestmark = pytest.mark.above_backends
+pytestmark = [pytest.mark.above_backends, pytest.mark.slow]
 
 
 def test_two_processes_give_the_gradients_of_one_on_the_joined_batch(fast_kernel):

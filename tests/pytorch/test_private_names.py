@@ -142,6 +142,7 @@ def test_blas_handle_has_workspace(monkeypatch, version, has_one):
     assert _internals.blas_handle_has_workspace() == has_one
 
 
+@pytest.mark.slow
 def test_a_torch_without_the_exchange_api_gives_the_same_verdicts():
     """As before 2.10, where the kernels ask a tensor's attributes instead."""
     hide = "import torch, pytest, sys; torch.Tensor.__dlpack_c_exchange_api__ = None"
