@@ -77,6 +77,7 @@ def test_each_input_alone_may_be_float32_or_wanted(monkeypatch, dtype, is_small)
 
 @pytest.mark.parametrize("form", ["steps_first", "packed"])
 @pytest.mark.parametrize("batch", [316, 317, 319, 320, 2100])
+@pytest.mark.slow
 def test_more_lengths_than_a_launch_can_carry(emulated, batch, form):
     lengths = tuple(1 + b * b % 5 % 3 for b in range(batch))
     Problem(3, batch, 2, 3, lengths, form=form).check(CUDA, torch.float32, TOLERANCE[torch.float16])
@@ -84,6 +85,7 @@ def test_more_lengths_than_a_launch_can_carry(emulated, batch, form):
 
 @forms
 @pytest.mark.parametrize("how", ["create_graph", "mode", "batched"])
+@pytest.mark.slow
 def test_a_backward_pass_that_is_watched_or_transformed(emulated, form, how):
     problem = dataclasses.replace(RAGGED, form=form, layers=3, cells=True)
     layer, tensors = problem.make(torch.float16)
@@ -150,6 +152,7 @@ def test_the_launches_of_a_training_step(
     assert all(leaf.grad is not None for leaf in (x, aspect, *layer.parameters()))
 
 
+@pytest.mark.slow
 def test_lengths_on_the_device_are_copied_and_checked(emulated, tensors_are_on_the_device):
     layer, x = AALSTM(4, 6, 2, backend="cuda"), torch.randn(4, 300, 4, requires_grad=True)
     lengths = torch.arange(300) % 5
@@ -163,6 +166,7 @@ def test_lengths_on_the_device_are_copied_and_checked(emulated, tensors_are_on_t
     assert_same(torch.autograd.grad(y.sum(), x), expected, tolerance=0)
 
 
+@pytest.mark.slow
 def test_a_list_of_lengths_may_be_refilled_before_backward(emulated):
     layer, x, lengths = AALSTM(4, 6, backend="cuda"), torch.randn(5, 2, 4).requires_grad_(), [2, 5]
     y, _ = layer(x, aspect=None, lengths=lengths)
@@ -171,6 +175,7 @@ def test_a_list_of_lengths_may_be_refilled_before_backward(emulated):
     assert_same(torch.autograd.grad(y.sum(), x), expected, tolerance=0)
 
 
+@pytest.mark.slow
 def test_a_packing_that_is_edited_or_malformed_is_refused(emulated):
     layer, x = AALSTM(4, 6, backend="cuda"), torch.randn(3, 2, 4, requires_grad=True)
     packed = pack_padded_sequence(x, [1, 3], enforce_sorted=False)
