@@ -3,7 +3,9 @@
 All above the kernels is torch's own: the allocator, autograd and its threads, and autocast.
 """
 
+import atexit
 import contextlib
+import time
 import warnings
 
 import torch
@@ -155,6 +157,9 @@ def _gru_cell(from_x, from_h, h, bias_x=None, bias_h=None):
 
 
 def register():
+    # Autograd's device thread frees a graph after backward() has returned. If it asks for the GIL
+    # once Python has begun to shut down, the process aborts. torch has no way to wait for it.
+    atexit.register(time.sleep, 0.3)
     special = {"copy_": _copy, "_assert_async": _assert_async, "_assert_async.msg": _assert_async}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that kernels are being overridden
