@@ -1,12 +1,11 @@
 """The Aspect-Aware LSTM of Xing and Tsang, as a fused PyTorch layer."""
 
+from ._version import __version__ as __version__
 from .backends import available_backends
 from .cell import AALSTMCell
 from .layer import AALSTM
 from .lstm import LSTM, LSTMCell
 from .replacement import replace_lstms, restore_lstms
-
-__version__ = "0.2.0"
 
 __all__ = [
     "AALSTM",

@@ -89,7 +89,7 @@ class Call(NamedTuple):
     def inputs(self) -> list[Tensor | None]:
         inputs = [self.x, self.aspect, self.h0, self.c0]
         for weights in self.weights:
-            inputs += weights
+            inputs += list(weights)  # torch 2.11's Dynamo cannot add a NamedTuple to a list
         return [*inputs, *self.weight_hr]
 
     def constants(self) -> list[Tensor | None]:

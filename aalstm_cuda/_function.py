@@ -36,7 +36,7 @@ class FusedLayer(torch.autograd.Function):
         if lengths is not None:
             call = call._replace(lengths=DeviceLengths(lengths))
         # Tensors are kept only where hooks, and the check for edits, see them.
-        ctx.save_for_backward(y, reserve, *inputs, *call.constants())
+        ctx.save_for_backward(reserve, *inputs, *call.constants())
         ctx.backend, ctx.call = backend, call.without_tensors()
         ctx.set_materialize_grads(False)
         return y, h_n, c_n
@@ -44,11 +44,11 @@ class FusedLayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        y, reserve, call = saved[0], saved[1], ctx.call.with_tensors(saved[2:-4], saved[-4:])
+        reserve, call = saved[0], ctx.call.with_tensors(saved[1:-4], saved[-4:])
         is_watched = _operators.needs_operator(saved + grads)
         if _internals.is_backward_transformed(grads, is_watched):
             return None, *reference_gradients(call, grads, wanted)
         if is_watched:
-            return None, *_operators.backward(ctx.backend, call, y, reserve, grads, wanted)
+            return None, *_operators.backward(ctx.backend, call, reserve, grads, wanted)
         grads = _internals.without_lazy_zeros(grads)
-        return None, *KERNELS[ctx.backend].backward(call, y, reserve, grads, wanted)
+        return None, *KERNELS[ctx.backend].backward(call, reserve, grads, wanted)

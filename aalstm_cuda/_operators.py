@@ -23,6 +23,7 @@ from ._call import (
     name_inputs,
 )
 from ._padding import Padded
+from ._version import __version__
 from .backends import KERNELS
 from .backends.contract import Results, empty_gradients, empty_outputs, lengths_of, sizes
 
@@ -33,10 +34,13 @@ EXTRAS = (
     "bool return_cells=False"
 )
 _RESULTS = "Tensor y, Tensor h_n, Tensor c_n"
-library.define(f"layer({_ARGUMENTS}, {EXTRAS}) -> ({_RESULTS})")
-library.define(f"layer_forward({_ARGUMENTS}, {EXTRAS}) -> ({_RESULTS}, Tensor reserve)")
-library.define(
-    f"layer_backward({_ARGUMENTS}, Tensor y, Tensor reserve, Tensor?[] grad_outputs, "
+# Nothing reads `release`. torch.compile's caches on disk are keyed by the graph, and hold the
+# reserve's shape and what backward is given, so a graph must say which release it was made for.
+_LAST = f'{EXTRAS}, *, str release=""'
+library.define(f"layer({_ARGUMENTS}, {_LAST}) -> ({_RESULTS})")
+library.define(f"layer_forward({_ARGUMENTS}, {_LAST}) -> ({_RESULTS}, Tensor reserve)")
+library.define(  # Nothing reads y either.
+    f"layer_backward({_ARGUMENTS}, Tensor? y, Tensor reserve, Tensor?[] grad_outputs, "
     f"bool[] wanted, {EXTRAS}) -> Tensor[]"
 )
 
@@ -77,21 +81,20 @@ def as_call(inputs: Inputs, lengths: Tensor | None, extras: Sequence[Any]) -> Ca
 
 def layer(backend: str, padded: Call) -> Outputs:
     y, h_n, c_n = torch.ops.aalstm.layer.default(
-        *as_arguments(backend, padded), *padded.extras or ()
+        *as_arguments(backend, padded), *padded.extras or (), release=__version__
     )
     return y, h_n, c_n
 
 
 def forward(backend: str, padded: Call) -> Results:
     arguments = *as_arguments(backend, padded), *(padded.extras or ())
-    y, h_n, c_n, reserve = torch.ops.aalstm.layer_forward.default(*arguments)
+    y, h_n, c_n, reserve = torch.ops.aalstm.layer_forward.default(*arguments, release=__version__)
     return y, h_n, c_n, reserve, None
 
 
 def backward(
     backend: str,
     call: Call,
-    y: Tensor,
     reserve: Any,
     grads: OutputGradients,
     wanted: Sequence[bool],
@@ -101,31 +104,37 @@ def backward(
     if isinstance(call.lengths, Packing):  # whose reserve has no room for the padding
         reserve = forward(backend, padded.call)[3]
     grads = [None if grads[0] is None else padded.pad(grads[0]), *grads[1:]]
-    arguments = *as_arguments(backend, padded.call), padded.pad(y), reserve, grads, wanted
+    arguments = *as_arguments(backend, padded.call), None, reserve, grads, wanted
     found = iter(torch.ops.aalstm.layer_backward.default(*arguments, *call.extras or ()))
     dx, *others = [next(found) if want else None for want in wanted]
     return [None if dx is None else padded.unpad(dx), *others]  # autograd restores their dtypes
 
 
-def _layer(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+def _layer(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any, **_: str) -> Any:
     return KERNELS[backend].forward(as_call(inputs, lengths, extras), False)[:3]
 
 
-def _layer_forward(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+def _layer_forward(
+    inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any, **_: str
+) -> Any:
     return KERNELS[backend].forward(as_call(inputs, lengths, extras), True)[:4]
 
 
 def _layer_backward(inputs: Inputs, lengths: Tensor | None, backend: str, *rest: Any) -> Any:
-    y, reserve, grads, wanted, *extras = rest
+    _, reserve, grads, wanted, *extras = rest
     call, grads = as_call(inputs, lengths, extras), _internals.without_lazy_zeros(grads)
-    return [g for g in KERNELS[backend].backward(call, y, reserve, grads, wanted) if g is not None]
+    return [g for g in KERNELS[backend].backward(call, reserve, grads, wanted) if g is not None]
 
 
-def _fake_layer(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+def _fake_layer(
+    inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any, **_: str
+) -> Any:
     return empty_outputs(as_call(inputs, lengths, extras))
 
 
-def _fake_layer_forward(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any) -> Any:
+def _fake_layer_forward(
+    inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any, **_: str
+) -> Any:
     call = as_call(inputs, lengths, extras)
     return *empty_outputs(call), KERNELS[backend].empty_reserve(call)
 

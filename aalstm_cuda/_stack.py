@@ -114,7 +114,10 @@ class Stack(RecurrentModule):
 
         if batched and not (return_cells or isinstance(input, PackedSequence)):
             return y, (h_n, c_n)
-        outputs: list[Any] = list(y.unbind()) if return_cells else [y]
+        # Unlike unbind's results, these can be edited in place. That is safe, as nothing reads y.
+        outputs: list[Any] = (
+            [half.squeeze(0) for half in y.unsafe_chunk(2)] if return_cells else [y]
+        )
         if return_cells and self.proj_size:
             outputs[0] = outputs[0][..., : self.proj_size * (1 + self.bidirectional)]
         if isinstance(input, PackedSequence):

@@ -45,7 +45,9 @@ def _traced_layer(
     return run_visibly(backend, _operators.as_call(inputs, lengths, extras))
 
 
-def _layer_with_autograd(inputs: Inputs, lengths: Any, backend: str, *extras: Any) -> Outputs:
+def _layer_with_autograd(
+    inputs: Inputs, lengths: Any, backend: str, *extras: Any, **_: str
+) -> Outputs:
     """On the operator, not around it, so that a graph that holds it is still differentiable."""
     call = _operators.as_call(inputs, lengths, extras)
     if _internals.is_transformed():  # an exported graph comes here without run_visibly

@@ -74,11 +74,10 @@ AALSTM_DEVICE State<V> cell_forward(V (&gate)[Gates], [[maybe_unused]] V aspect,
 // `gate` comes in holding the activations, and leaves holding the gradient of each affine part.
 // `dc` goes from the gradient of c to that of c_prev. `d_aspect` gains what flows through the three
 // products a * A; the route through weight_aa is a matrix product, and is the caller's.
-template <class Math, int Gates, class V>
-AALSTM_DEVICE void cell_backward(V (&gate)[Gates], [[maybe_unused]] V aspect, V c_prev, V c, V dh,
-                                 V& dc, V& d_aspect) {
+template <int Gates, class V>
+AALSTM_DEVICE void cell_backward(V (&gate)[Gates], [[maybe_unused]] V aspect, V c_prev, V tanh_c,
+                                 V dh, V& dc, V& d_aspect) {
   const V i = gate[kInput], f = gate[kForget], g = gate[kCandidate], o = gate[kOutput];
-  const V tanh_c = Math::tanh(c);
   dc += dh * o * (1 - tanh_c * tanh_c);
   gate[kInput] = dc * g * (i * (1 - i));
   gate[kForget] = dc * c_prev * (f * (1 - f));
@@ -107,8 +106,8 @@ template <class Math, int Gates, class V>
 AALSTM_DEVICE void zoned_backward(V (&gate)[Gates], V aspect, V c_prev, State<V> kept, V& dh, V& dc,
                                   V& d_aspect) {
   V through = (1 - kept.c) * dc;
-  cell_backward<Math>(gate, aspect, c_prev, next_c(gate, c_prev), (1 - kept.h) * dh, through,
-                      d_aspect);
+  cell_backward(gate, aspect, c_prev, Math::tanh(next_c(gate, c_prev)), (1 - kept.h) * dh, through,
+                d_aspect);
   dh *= kept.h;
   dc = kept.c * dc + through;
 }

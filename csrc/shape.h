@@ -24,9 +24,9 @@ struct Shape {
   AALSTM_INLINE Index tokens() const { return steps * batch; }
   AALSTM_INLINE Index state_size() const { return directions * batch * hidden; }
 
-  // The reserve, which forward fills for backward, is (D, tokens, saved_count, reserve_width) in
-  // size. Which tokens it has, and in what order, is each backend's own. CUDA's is smaller in 16
-  // bits.
+  // The reserve, which forward fills for backward, is (D, tokens, slots, reserve_width) in size.
+  // Which tokens it has, in what order, and whether a slot is for h, is each backend's own.
+  // Backward never reads y, which its owner may have edited by then.
   AALSTM_INLINE Index reserve_width() const { return (hidden + 15) & ~15; }
 };
 

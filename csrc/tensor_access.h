@@ -32,8 +32,15 @@ constexpr dlpack::DataType kInt64{dlpack::kInt, 64}, kInt32{dlpack::kInt, 32},
 inline const dlpack::ExchangeApi* exchange_api = nullptr;
 inline py::handle torch_empty_like, torch_float32, torch_int16, dtype_keyword;
 
-// For a torch without that API.
 inline std::pair<py::handle, dlpack::DataType> torch_dtypes[7];
+
+// One that no kernel takes is left as zeros, which match none.
+inline dlpack::DataType data_type_of(py::handle dtype) {
+  for (const auto& [known, type] : torch_dtypes) {
+    if (dtype.is(known)) return type;
+  }
+  return {};
+}
 
 // Each module calls this as it is imported.
 inline void find_torch() {
@@ -181,7 +188,7 @@ class Tensor {
  private:
   static constexpr int kMostDimensions = 5;
 
-  // Through its Python attributes, since older releases have no exchange API. A dtype or a device
+  // Through its Python attributes, since older releases have no exchange API. A device
   // that no kernel takes is left as zeros, which match none.
   void ask_for_view() {
     static const Name data_ptr("data_ptr"), shape("shape"), stride("stride"), dtype("dtype"),
@@ -194,10 +201,7 @@ class Tensor {
     view.rank = static_cast<std::int32_t>(rank);
     view.shape = numbers_.get(), view.strides = numbers_.get() + rank;
     view.data = reinterpret_cast<void*>(call(data_ptr).cast<std::uintptr_t>());
-    const py::object own_dtype = object.attr(dtype);
-    for (const auto& [known, type] : torch_dtypes) {
-      if (own_dtype.is(known)) view.dtype = type;
-    }
+    view.dtype = data_type_of(object.attr(dtype));
     if (object.attr(is_cpu).cast<bool>()) {
       view.device = {dlpack::kCpu, 0};
     } else if (object.attr(is_cuda).cast<bool>()) {

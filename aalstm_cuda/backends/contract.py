@@ -8,9 +8,9 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from .._call import Call, DeviceLengths, OutputGradients, Outputs, state_dtype
+from .._call import NO_EXTRAS, Call, DeviceLengths, OutputGradients, Outputs, state_dtype
 
-# The outputs; the reserve, which is what backward needs besides them; and if the call's lengths had
+# The outputs; the reserve, which is what backward needs besides the call; and if the lengths had
 # not been checked, a copy that has, since the caller may refill theirs before backward.
 Results = tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]
 
@@ -54,9 +54,13 @@ class Kernel(ABC):
 
     @abstractmethod
     def backward(
-        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+        self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        """The gradient of each of `call.inputs()`, or None where it is not wanted."""
+        """The gradient of each of `call.inputs()`, or None where it is not wanted.
+
+        It is not given the outputs. Their owner may have edited them in place, and under a hook on
+        saved tensors torch would not notice.
+        """
 
 
 def lengths_of(padded: Call) -> Tensor | None:
@@ -87,10 +91,15 @@ def empty_outputs(padded: Call) -> Outputs:
     return h_n.new_empty(output_shape(padded)), h_n, c_n
 
 
-def reserve_shape(padded: Call) -> tuple[int, ...]:
-    """Room for each token's activated gates and cell state; see csrc/shape.h."""
-    directions, steps, batch, hidden = sizes(padded)
-    return directions, steps * batch, 5 if padded.aspect is None else 8, (hidden + 15) // 16 * 16
+def reserve_shape(padded: Call, keeps_h: bool = False) -> tuple[int, ...]:
+    """Room for each token's activated gates and cell state; see csrc/shape.h.
+
+    There is room for h too, if the kernel `keeps_h` or if h is not simply o * tanh(c).
+    """
+    (directions, steps, batch, hidden), extras = sizes(padded), padded.extras or NO_EXTRAS
+    has_h = keeps_h or bool(padded.weight_hr) or extras.h_scale is not None or extras.zoneout > 0
+    slots = (5 if padded.aspect is None else 8) + (1 if has_h else 0)
+    return directions, steps * batch, slots, (hidden + 15) // 16 * 16
 
 
 def empty_gradients(call: Call, wanted: Sequence[bool]) -> list[Tensor | None]:

@@ -63,14 +63,14 @@ class CpuKernel(Kernel):
         return y.to(call.dtype), h_n.to(call.dtype), c_n.to(call.c_dtype), kept[0], kept[1]
 
     def backward(
-        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+        self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
         isa, threads, taken = instruction_set(), torch.get_num_threads(), call
         if call.dtype.itemsize == 2:
             taken = _converted(call, isa)
-            y, *of_h = map_present(lambda tensor: tensor.to(taken.dtype), [y, *grads[:2]])
+            of_h = map_present(lambda tensor: tensor.to(taken.dtype), grads[:2])
             grads = *of_h, *map_present(Tensor.float, grads[2:])
-        sums: list[Tensor | None] = _cpu.backward(taken, y, reserve, grads, wanted, isa, threads)
+        sums: list[Tensor | None] = _cpu.backward(taken, reserve, grads, wanted, isa, threads)
         if taken is call:
             return sums
         # Gradients are summed over chunks and directions in place, so they are rounded afterwards.

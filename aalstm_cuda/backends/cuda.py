@@ -103,6 +103,8 @@ class CudaKernel(GpuKernel):
         try:
             architecture = _on(device, _cuda.architecture, device.index or 0)
         except RuntimeError as error:
+            if selfcheck.is_from_outside(error):  # loading the kernels takes memory too
+                raise
             return f"{error} (built with {_cuda.built_for}){_ADVICE}"
         if dtype == torch.bfloat16 and architecture < 80:
             return f"bfloat16 needs sm_80 or later, and the code for {device} is sm_{architecture}"
@@ -128,10 +130,10 @@ class CudaKernel(GpuKernel):
         return kernels
 
     def empty_reserve(self, padded: Call) -> Tensor:
+        *tokens, slots, width = reserve_shape(padded, keeps_h=True)
         if padded.dtype.itemsize > 2:
-            return super().empty_reserve(padded)
-        *tokens, saved, width = reserve_shape(padded)  # the gates are in 16 bits, and c in 32
-        return padded.x.new_empty((*tokens, saved + 1, width), dtype=torch.int16)
+            return padded.x.new_empty((*tokens, slots, width))
+        return padded.x.new_empty((*tokens, slots + 1, width), dtype=torch.int16)  # c takes two
 
     def uses_tf32(self) -> bool:
         return allows_tf32()
@@ -145,9 +147,9 @@ class CudaKernel(GpuKernel):
         return results
 
     def backward(
-        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+        self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        gradients: list[Tensor | None] = self._run("backward", call, y, reserve, grads, wanted)
+        gradients: list[Tensor | None] = self._run("backward", call, reserve, grads, wanted)
         return gradients
 
     def _run(self, name: str, call: Call, *rest: object) -> Any:

@@ -43,8 +43,11 @@ _FEWEST_COMPARED = 64  # elements; the error of fewer is too much a matter of lu
 
 # Parts of errors that reach a kernel from outside: a lack of memory, another thread's capture, and
 # an assertion on another stream. Our kernels assert only that lengths are valid, as a check's are.
+# cuBLAS has four names for a full card, by what it was allocating or loading. An argument of ours
+# that it dislikes is INVALID_VALUE or NOT_SUPPORTED.
 _OTHER_TROUBLES = (
-    *("out of memory", "allocate memory", "ALLOC_FAILED"),
+    *("out of memory", "allocate memory"),
+    *("ALLOC_FAILED", "STATUS_NOT_INITIALIZED", "EXECUTION_FAILED", "STATUS_INTERNAL_ERROR"),
     *("is capturing", "a capturing", "during capture"),
     "device-side assert",
 )
@@ -131,6 +134,11 @@ def _allowing_waits(device: torch.device) -> Iterator[None]:
             torch.cuda.set_sync_debug_mode(mode)
 
 
+def is_from_outside(error: Exception) -> bool:
+    """Whether it says nothing of our code, and so must be raised and not remembered."""
+    return any(sign in str(error) for sign in _OTHER_TROUBLES)
+
+
 class KernelError(RuntimeError):
     """The kernel under test raised an error of its own."""
 
@@ -143,7 +151,7 @@ def _blaming_the_kernel(device: torch.device) -> Iterator[None]:
     except (MemoryError, Warning):
         raise
     except Exception as error:
-        if any(sign in str(error) for sign in _OTHER_TROUBLES):
+        if is_from_outside(error):
             raise
         raise KernelError(f"raised {type(error).__name__}: {error}") from error
 
@@ -227,7 +235,7 @@ class _Trial:
             if reserve is None:
                 return [y, h_n, c_n, *[None] * len(inputs)]
             call = call if lengths is None else call._replace(lengths=DeviceLengths(lengths))
-            return [y, h_n, c_n, *kernel.backward(call, y, reserve, grads, wanted)]
+            return [y, h_n, c_n, *kernel.backward(call, reserve, grads, wanted)]
 
     def _given_lengths(self, kernel: Kernel) -> Lengths | None:
         if "packed" in self._parts:

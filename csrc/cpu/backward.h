@@ -3,7 +3,8 @@
 // For each chunk of steps, last first: the recurrence leaves the gradient of every gate's affine
 // part (dz) for the whole chunk, at one barrier a step (two with a projection); then large products
 // turn dz into the gradients of x and of the weights. dz never exists for more than a chunk, and
-// the reserve is only read, so backward can be run again.
+// the reserve is only read, so backward can be run again. The h that a step read is worked out
+// again from the reserve.
 #pragma once
 
 #include "pass.h"
@@ -18,12 +19,11 @@ class Backward : PassBase<E, Gates> {
   using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
       Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::splits_batch, Base::y_strides;
+      Base::schedule, Base::shape, Base::splits_batch, Base::reserves_h;
 
  public:
   Backward(const BackwardCall<E>& call, Arena& arena)
-      : Base(call, call.has_cells),
-        y_(call.y),
+      : Base(call),
         reserve_(call.reserve),
         grad_out_(call.grad_out),
         grad_(call.grad_in),
@@ -42,17 +42,18 @@ class Backward : PassBase<E, Gates> {
                 : dz_),
         x_(arena.right_factor<E>(most_rows_, block_count<E>(input_size))),
         h_prev_(arena.right_factor<E>(most_rows_, blocks)),
+        h_rows_(arena.take<E>(kTerms<E> > 1 ? most_rows_ : 0, panel_count<E>(hidden))),
         dx_(arena.matrix<T>(most_rows_, grad_.x ? input_size : 0)),
         aspect_(arena.matrix<T>(batch, hidden)),
         c0_(arena.matrix<T>(batch, hidden)),
         dh_(arena.matrix<T>(batch, h_size)),
         dc_(arena.matrix<T>(batch, hidden)),
+        tanh_c_(arena.matrix<T>(batch, reserves_h ? 0 : hidden)),
         d_aspect_(arena.matrix<T>(batch, hidden)),
         dz_sums_(arena.take<T>(blocks * (Gates - kLstmGates), batch)),
         weight_gradients_(arena, most_rows_, call.threads),
         regulariser_(shape, h_size, call.extras, arena),
         kept_dh_(arena.matrix<T>(batch, regulariser_.is_on() ? h_size : 0)),
-        scaled_h_(arena.take<E>(most_rows_, regulariser_.scales_h() ? panel_count<E>(h_size) : 0)),
         d_projected_(arena.matrix<E>(most_rows_, projects() ? h_size : 0)),
         m_rows_(arena.take<E>(projects() ? most_rows_ : 0, panel_count<E>(hidden))),
         m_(arena.right_factor<E>(most_rows_, projects() ? blocks : 0)),
@@ -113,6 +114,12 @@ class Backward : PassBase<E, Gates> {
     read_row(d_aspect_, rank, zeros, hidden);
     read_row(dz_sums_, rank, zeros, blocks * (Gates - kLstmGates) * kBlock<E>);
     if (regulariser_.is_on()) regulariser_.read(rank, row);
+    const Index last = schedule.length(rank) - 1;
+    for (Index block = 0; block < blocks && last >= 0 && !reserves_h; ++block) {
+      const T* const c =
+          reserve_ + this->reserve_at(direction, last, block, rank) + Gates * kLine<T>;
+      Activations<T>::tanh(Line<T>::at(c)).store_to(tanh_c_.line(block, rank));
+    }
   }
 
   void write_initial_gradients(Index direction, Index rank) const {
@@ -126,8 +133,7 @@ class Backward : PassBase<E, Gates> {
   }
 
   void run_chunk(const Team& team, Index direction, Range chunk) const {
-    const auto run = regulariser_.is_on() || projects() ? &Backward::run_cells<true>
-                                                        : &Backward::run_cells<false>;
+    const auto run = reserves_h ? &Backward::run_cells<true> : &Backward::run_cells<false>;
     for (Index step = chunk.end - 1; step >= chunk.begin; --step) {
       const Index first_row = schedule.rows({chunk.begin, step}), live = schedule.live(step);
       const auto run_blocks = [&](Range mine, Range ranks) {
@@ -238,12 +244,18 @@ class Backward : PassBase<E, Gates> {
     const Panels<T> dc = dc_.from(block, first), d_aspect = d_aspect_.from(block, first);
     const Panels<T> sums = dz_sums_.from(block * (Gates - kLstmGates), first);
     const Panels<E> by_gate{dz.panels.block(block, first), dz.of(1).data - dz.of(0).data};
+    const Panels<T> tanh_c = tanh_c_.from(Extended ? 0 : block, Extended ? 0 : first);
+    constexpr bool kPairsRows = kTerms<E> > 1;
+    E* const h_prev = kPairsRows ? h_rows_.line(first_row + first, 0) + block * kBlock<E>
+                                 : h_prev_.line(block, first_row + first);
+    const Index h_prev_step = kPairsRows ? h_rows_.stride : kLine<E>,
+                h_prev_stride = h_prev_.stride;
 
     for (Index row = 0; row < ranks.size(); ++row, c_prev += c_prev_step) {
       const T* const saved = reserve + row * kSaved * kLine<T>;
       prefetch(c_prev, c_prev_stride);
       AALSTM_UNROLL
-      for (int g = 0; g < kSaved; ++g) prefetch(saved, reserve_stride + g * kLine<T>);
+      for (int g = 0; g < Gates; ++g) prefetch(saved, reserve_stride + g * kLine<T>);
 
       Line<T> gate[Gates], dc_row = dc.at(0, row), d_aspect_row = d_aspect.at(0, row);
       AALSTM_UNROLL
@@ -261,9 +273,16 @@ class Backward : PassBase<E, Gates> {
                                        dc_row, d_aspect_row);
         if (!projects()) dm_row.store_to(kept_dh_.line(block, rank));
       } else {
-        cell_backward<Activations<T>>(gate, aspect.at(0, row), Line<T>::at(c_prev),
-                                      Line<T>::at(saved + Gates * kLine<T>), dm.at(0, row), dc_row,
-                                      d_aspect_row);
+        cell_backward(gate, aspect.at(0, row), Line<T>::at(c_prev), tanh_c.at(0, row),
+                      dm.at(0, row), dc_row, d_aspect_row);
+        if (step > 0) {  // one tanh serves this step's h_prev, and then the step before
+          const T* const o_prev = c_prev - (Gates - kOutput) * kLine<T>;
+          const Line<T> tanh_c_prev = Activations<T>::tanh(Line<T>::at(c_prev));
+          tanh_c_prev.store_to(tanh_c.line(0, row));
+          (Line<T>::at(o_prev) * tanh_c_prev).store_to(h_prev + row * h_prev_step);
+          prefetch(o_prev, c_prev_stride);
+          if (!kPairsRows) prefetch(h_prev + row * h_prev_step, h_prev_stride);
+        }
       }
       dc_row.store_to(dc.line(0, row));
       d_aspect_row.store_to(d_aspect.line(0, row));
@@ -301,33 +320,31 @@ class Backward : PassBase<E, Gates> {
   void recurrent_gradients(const Team& team, Index direction, Range chunk, bool add) const {
     const Weights<T>& wanted = grad_.weights[direction];
     // Without an initial state, the first step multiplied the recurrent weights by zeros.
-    const Index skipped = chunk.begin == 0 && chunk.end > 0 && !in.h0 ? schedule.live(0) : 0;
-    const Index rows = schedule.rows(chunk) - skipped;
+    const Index opening = chunk.begin == 0 && chunk.end > 0 ? schedule.live(0) : 0;
+    const Index skipped = in.h0 ? 0 : opening, rows = schedule.rows(chunk) - skipped;
+    // Unless the rows have to be paired, the cells have written all but h0's into h_prev_.
+    const bool is_written = kTerms<E> == 1 && !reserves_h;
+    const Panels<E> h_prev = h_prev_.from(0, is_written ? skipped : 0);
     if (wanted.weight_hh || wanted.weight_ha) {
-      gather(team, h_prev_, rows, h_size, [&](Index row) -> const E* {
-        const auto [step, rank] = schedule.place(chunk, skipped + row);
-        const E* const h =
-            step > 0 ? y_ + this->output_at(y_strides, direction, {step - 1, rank}, h_size)
-                     : in.h0 + this->state_row(direction, rank) * h_size;
-        if (!regulariser_.scales_h()) return h;
-        E* const scaled = scaled_h_.line(row, 0);
-        for (Index block = 0; block < h_blocks; ++block) {
-          (read_block(h, block, h_size) * regulariser_.scale(block, rank))
-              .store_to(scaled + block * kBlock<E>);
-        }
-        return scaled;
-      });
+      gather(team, h_prev, is_written ? opening - skipped : rows, h_size,
+             [&](Index row) -> const E* {
+               const Index token = schedule.first_row(chunk.begin) + skipped + row;
+               if (reserves_h)
+                 return this->template reserved_h<const E>(reserve_, direction, token);
+               return skipped + row < opening ? in.h0 + this->state_row(direction, row) * h_size
+                                              : h_rows_.line(skipped + row, 0);
+             });
     }
     if (grad_weight_hr_[direction]) {
       gather(team, m_, schedule.rows(chunk), hidden,
              [&](Index row) -> const E* { return m_rows_.line(row, 0); });
     }
     team.barrier();
-    weight_gradients_.of_weights(team, wanted.weight_hh, dz_.from(0, skipped), kLstmGates, h_prev_,
+    weight_gradients_.of_weights(team, wanted.weight_hh, dz_.from(0, skipped), kLstmGates, h_prev,
                                  h_size, rows, add);
     if constexpr (kHasAspect) {
       weight_gradients_.of_weights(team, wanted.weight_ha, dz_.from(kLstmGates, skipped),
-                                   kAspectGates, h_prev_, h_size, rows, add);
+                                   kAspectGates, h_prev, h_size, rows, add);
     }
     weight_gradients_.of_weights(team, grad_weight_hr_[direction], {d_projected_, h_size}, 1, m_,
                                  hidden, schedule.rows(chunk), add);
@@ -397,7 +414,6 @@ class Backward : PassBase<E, Gates> {
         });
   }
 
-  const E* const y_;
   const T* const reserve_;
   const Outputs<const E, const T> grad_out_;
   const Inputs<T> grad_;
@@ -412,19 +428,19 @@ class Backward : PassBase<E, Gates> {
   // A row per token of the chunk; or for input_dz_, x_ and dx_, of x in its own chunk.
   const GateGradients<E> dz_, input_dz_;
   const Panels<E> x_, h_prev_;
+  const Panels<E> h_rows_;  // h_prev_ before bfloat16 pairs its rows: a "panel" is a token's row
   const Panels<T> dx_;
 
   // A row per sequence, by rank. Panel (block * 3 + gate) of dz_sums_ is one aspect gate's block.
-  const Panels<T> aspect_, c0_, dh_, dc_, d_aspect_, dz_sums_;
+  const Panels<T> aspect_, c0_, dh_, dc_, tanh_c_, d_aspect_, dz_sums_;
 
   const WeightGradients<E> weight_gradients_;
 
   const Regulariser<T> regulariser_;
-  const Panels<T> kept_dh_;   // by rank: what zoneout takes past the gates
-  const Panels<E> scaled_h_;  // each "panel" is one token's whole row
+  const Panels<T> kept_dh_;  // by rank: what zoneout takes past the gates
 
   // A projection makes h of m = o * tanh(c). Without one they are the same, and so dm_ is dh_.
-  const Panels<E> d_projected_, m_rows_, m_;  // by token; m_rows_ is like scaled_h_
+  const Panels<E> d_projected_, m_rows_, m_;  // by token; m_rows_ is like h_rows_
   const Panels<T> dm_;                        // by rank
 };
 

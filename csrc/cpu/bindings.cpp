@@ -44,23 +44,21 @@ class Arguments {
     const Tensor reserve = reserves ? empty_reserve() : Tensor();
     will_write(outputs.y), will_write(reserve);
     run(std::get<Kernel<E>>(kernels).forward,
-        {call(outputs.y), layer_.read_outputs(TensorAccess<E>(kDtype<E>, kCpu), sums_, outputs),
-         reserves ? read_reserve(reserve) : nullptr});
+        {call(), layer_.read_outputs(TensorAccess<E>(kDtype<E>, kCpu), sums_, outputs),
+         layer_.y_strides(outputs.y), reserves ? read_reserve(reserve) : nullptr});
     return outputs.with(reserve);
   }
 
   // The gradients have the type of sums.
-  py::object backward(const Kernels& kernels, const Tensor& y, const Tensor& reserve,
-                      const FlatOutputs& upstream, const py::sequence& wanted) const {
+  py::object backward(const Kernels& kernels, const Tensor& reserve, const FlatOutputs& upstream,
+                      const py::sequence& wanted) const {
     const FlatInputs gradients = inputs_.empty_gradients(wanted, sum_dtype());
     const Tensor &dy = upstream.y, &dx = gradients.x();
     for (const Tensor& gradient : gradients.tensors) will_write(gradient);
     run(std::get<Kernel<E>>(kernels).backward,
-        {call(y), given_.strided(y, "y"), read_reserve(reserve),
-         layer_.read_outputs(given_, given_c_, upstream),
+        {call(), read_reserve(reserve), layer_.read_outputs(given_, given_c_, upstream),
          layer_.read_inputs(sums_, sums_, gradients, sums_.strided(gradients.x(), "x"), false),
-         layer_.read_projections(sums_, gradients), layer_.has_cells,
-         dy.exists() ? layer_.y_strides(dy) : Strides{},
+         layer_.read_projections(sums_, gradients), dy.exists() ? layer_.y_strides(dy) : Strides{},
          dx.exists() ? layer_.x_strides(dx) : Strides{}});
     return gradients.list();
   }
@@ -73,7 +71,7 @@ class Arguments {
     pass.run(call, workspace.data());
   }
 
-  Call<E> call(const Tensor& y) const {
+  Call<E> call() const {
     return {layer_.shape,
             layer_.input_size,
             layer_.h_size,
@@ -82,8 +80,7 @@ class Arguments {
             extras_,
             &schedule_,
             threads_,
-            layer_.x_strides(inputs_.x()),
-            layer_.y_strides(y)};
+            layer_.x_strides(inputs_.x())};
   }
 
   Schedule make_schedule() const {
@@ -110,8 +107,7 @@ class Arguments {
     const Shape& shape = layer_.shape;
     const Index tokens = layer_.lengths.is_on_host ? schedule_.total_rows() : shape.tokens();
     return inputs_.x().new_empty(
-        {shape.directions, tokens, saved_count(shape.has_aspect), shape.reserve_width()},
-        sum_dtype());
+        {shape.directions, tokens, call().reserve_slots(), shape.reserve_width()}, sum_dtype());
   }
 
   static py::handle sum_dtype() { return std::is_same_v<E, Sum<E>> ? py::handle() : torch_float32; }
@@ -119,9 +115,8 @@ class Arguments {
   Sum<E>* read_reserve(const Tensor& reserve) const {
     const Shape& shape = layer_.shape;
     const Index tokens = std::max(reserve.expect_rank("reserve", 4)[1], schedule_.total_rows());
-    return sums_.dense(
-        reserve, "reserve",
-        shape.directions * tokens * saved_count(shape.has_aspect) * shape.reserve_width());
+    return sums_.dense(reserve, "reserve",
+                       shape.directions * tokens * call().reserve_slots() * shape.reserve_width());
   }
 
   const TensorAccess<const E> given_{kDtype<E>, kCpu};
@@ -159,12 +154,11 @@ py::object forward(py::handle call, bool reserves, const std::string& instructio
   });
 }
 
-py::object backward(py::handle call, py::handle y, py::handle reserve, const py::sequence& upstream,
+py::object backward(py::handle call, py::handle reserve, const py::sequence& upstream,
                     const py::sequence& wanted, const std::string& instruction_set, int threads) {
   return with_arguments(call, instruction_set, threads, [&](const auto& arguments) {
-    return arguments.backward(kernels_for(instruction_set), Tensor::in_rows(y),
-                              Tensor::dense(reserve), FlatOutputs::given(upstream, Tensor::in_rows),
-                              wanted);
+    return arguments.backward(kernels_for(instruction_set), Tensor::dense(reserve),
+                              FlatOutputs::given(upstream, Tensor::in_rows), wanted);
   });
 }
 

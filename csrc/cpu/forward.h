@@ -17,12 +17,14 @@ class Forward : PassBase<E, Gates> {
   using Base = PassBase<E, Gates>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
       Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::splits_batch, Base::y_strides, Base::y_width;
+      Base::schedule, Base::shape, Base::splits_batch;
 
  public:
   Forward(const ForwardCall<E>& call, Arena& arena)
-      : Base(call, call.out.cells != nullptr),
+      : Base(call),
         out_(call.out),
+        y_strides_(call.y_strides),
+        y_width_(shape.directions * (call.out.cells ? hidden : h_size)),
         reserve_(call.reserve),
         packs_(must_pack(h_size)),
         recurrent_weights_(arena.right_factor<E>(h_size, packs_ ? blocks * Gates : 0)),
@@ -42,13 +44,13 @@ class Forward : PassBase<E, Gates> {
         true_h_(arena.matrix<T>(batch, regulariser_.is_on() ? h_size : 0)) {}
 
   void run(const Team& team) const {
-    if (y_width > shape.directions * h_size) {
-      team.for_each(y_strides.is_packed ? schedule.total_rows() : shape.tokens(),
-                    [&](Index i) { std::fill_n(out_.y + i * y_width, y_width, E{}); });
+    if (y_width_ > shape.directions * h_size) {
+      team.for_each(y_strides_.is_packed ? schedule.total_rows() : shape.tokens(),
+                    [&](Index i) { std::fill_n(out_.y + i * y_width_, y_width_, E{}); });
     } else {
-      this->zero_padding(team, schedule, out_.y, y_strides, y_width);
+      this->zero_padding(team, schedule, out_.y, y_strides_, y_width_);
     }
-    this->zero_padding(team, schedule, out_.cells, y_strides, y_width);
+    this->zero_padding(team, schedule, out_.cells, y_strides_, y_width_);
     for (Index direction = 0; direction < shape.directions; ++direction) {
       team.for_each(batch, [&](Index rank) { read_initial_state(direction, rank); });
       team.barrier();
@@ -224,6 +226,16 @@ class Forward : PassBase<E, Gates> {
     }
     if (!projects()) write_h(direction, step, group, ranks);
     if (out_.cells) write_step(out_.cells, c_, hidden, direction, step, group, ranks);
+    if (reserve_ && this->reserves_h) reserve_h(direction, step, group, ranks);
+  }
+
+  void reserve_h(Index direction, Index step, Range group, Range ranks) const {
+    for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
+      E* const row =
+          this->template reserved_h<E>(reserve_, direction, schedule.first_row(step) + rank);
+      for (Index block = group.begin; block < std::min(group.end, h_blocks); ++block)
+        h_[step % 2].at(block, rank).store_to(row + block * kBlock<E>);
+    }
   }
 
   // Some blocks of h = m * weight_hr^T, and what the regularisers do to it.
@@ -267,7 +279,7 @@ class Forward : PassBase<E, Gates> {
   void write_step(E* output, Panels<From> state, Index size, Index direction, Index step,
                   Range group, Range ranks) const {
     for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      E* const row = output + this->output_at(y_strides, direction, {step, rank}, size);
+      E* const row = output + this->output_at(y_strides_, direction, {step, rank}, size);
       for (Index block = group.begin; block < group.end; ++block) {
         prefetch(row, (block + sweep_of(step) * group.size()) * kBlock<E>);
         write_block(row, block, size, state.at(block, rank), /*add=*/false);
@@ -350,6 +362,8 @@ class Forward : PassBase<E, Gates> {
   }
 
   const Outputs<E, T> out_;
+  const Strides y_strides_;
+  const Index y_width_;  // beside the cells, a projected h has rows as long as theirs
   T* const reserve_;
   const bool packs_;  // the weights that multiply h and m, or else reads them where they lie
 

@@ -30,23 +30,26 @@ struct Call {
   Extras<Sum<E>> extras;
   const Schedule* schedule;
   int threads;
-  Strides x_strides, y_strides;  // the columns of every such tensor are adjacent
+  Strides x_strides;  // the columns of every such tensor are adjacent
+
+  // Backward finds h again as o * tanh(c). Where it is something else, the reserve keeps it.
+  bool reserves_h() const { return extras.regularises() || weight_hr[0]; }
+  Index reserve_slots() const { return saved_count(shape.has_aspect) + reserves_h(); }
 };
 
 template <class E>
 struct ForwardCall : Call<E> {
   Outputs<E, Sum<E>> out;
+  Strides y_strides;
   Sum<E>* reserve;  // null when no backward will follow
 };
 
 template <class E>
 struct BackwardCall : Call<E> {
-  const E* y;
   const Sum<E>* reserve;
   Outputs<const E, const Sum<E>> grad_out;
   Inputs<Sum<E>> grad_in;
   Projections<Sum<E>> grad_weight_hr;
-  bool has_cells;
   Strides dy_strides, dx_strides;
 };
 

@@ -23,7 +23,7 @@ class PassBase {
   static constexpr bool kHasAspect = Gates > kLstmGates;
   static constexpr int kSaved = saved_count(kHasAspect);
 
-  PassBase(const Call<E>& call, bool has_cells)
+  explicit PassBase(const Call<E>& call)
       : shape(call.shape),
         schedule(*call.schedule),
         inputs(schedule.inputs()),
@@ -35,8 +35,7 @@ class PassBase {
         h_size(call.h_size),
         h_blocks(block_count<E>(h_size)),
         x_strides(call.x_strides),
-        y_strides(call.y_strides),
-        y_width(shape.directions * (has_cells ? hidden : h_size)),
+        reserves_h(call.reserves_h()),
         splits_batch(should_split_batch(call)),
         weight_hr_(call.weight_hr) {}
 
@@ -65,6 +64,15 @@ class PassBase {
 
   // From there to the same token's next block.
   Index reserve_stride(Index step) const { return schedule.live(step) * kSaved * kBlock<E>; }
+
+  // The h that the gates saw at a live token, by its number. These rows follow all of those lines.
+  template <class Element, class Reserve>
+  Element* reserved_h(Reserve* reserve, Index direction, Index token) const {
+    Reserve* const first =
+        reserve + shape.directions * schedule.total_rows() * shape.reserve_width() * kSaved;
+    return reinterpret_cast<Element*>(first) +
+           (direction * schedule.total_rows() + token) * h_blocks * kBlock<E>;
+  }
 
   // One gate's rows of (gates * H, columns) weights.
   Matrix<const E> gate_matrix(const E* weights, Index gate, Index columns) const {
@@ -99,8 +107,8 @@ class PassBase {
   const Index input_size, hidden, batch;
   const Index blocks;  // of hidden units
   const Index h_size, h_blocks;
-  const Strides x_strides, y_strides;
-  const Index y_width;  // beside the cells, a projected h has rows as long as theirs
+  const Strides x_strides;
+  const bool reserves_h;
   // Each thread takes whole sequences, and not blocks of units.
   const bool splits_batch;
 

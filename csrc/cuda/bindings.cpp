@@ -38,10 +38,10 @@ struct Torch {
 // NVIDIA's recommendation, which is also what torch's own products get.
 Index workspace_bytes(const Device& device) { return (device.architecture >= 90 ? 32 : 4) << 20; }
 
-// False if the device refused the plan. The scratch is made like `y`.
+// False if the device refused the plan.
 template <class PassRequest>
-bool queue(const PassRequest& request, const Plan& plan, const Tensor& y, const Torch& torch,
-           Precision precision, const Device& device, void* stream) {
+bool queue(const PassRequest& request, const Plan& plan, const RequestAccess& access,
+           const Torch& torch, Precision precision, const Device& device, void* stream) {
   // Freed on return, while the kernels are still queued. torch's allocator hands such memory out
   // again only to later work on the same stream.
   Tensor scratch;
@@ -62,7 +62,7 @@ bool queue(const PassRequest& request, const Plan& plan, const Tensor& y, const 
     const Index all = static_cast<Index>(bytes) + (workspace ? workspace + kAlignment : 0);
     const Index count = ceil_div(all, stored_bytes(precision));
     const py::gil_scoped_acquire acquire;
-    scratch = y.new_empty({count});
+    scratch = access.new_empty(count);
     char* const first = static_cast<char*>(scratch.view.data);
     if (workspace) {
       const Index end = reinterpret_cast<std::intptr_t>(first + bytes);
@@ -84,12 +84,11 @@ bool queue(const PassRequest& request, const Plan& plan, const Tensor& y, const 
 template <class PassRequest>
 py::object run(const PassRequest& request, const RequestAccess& access, const Torch& torch,
                CheckedPlans& plans, bool allow_tf32, bool needs_check) {
-  const Tensor& y = access.y();
-  const dlpack::Device where = y.view.device;
+  const dlpack::Device where = access.device();
   if (where.type != dlpack::AALSTM_DEVICE_TYPE) throw py::value_error("x is not on an NVIDIA GPU");
   void* const stream = to_pointer(torch.current_stream(where.index));
   const Device device = open_device(where.index, stream);
-  const Precision precision = precision_of(y.view.dtype, allow_tf32, device.architecture);
+  const Precision precision = precision_of(access.dtype(), allow_tf32, device.architecture);
   const bool is_empty = request.shape.batch == 0;
   for (int i = 0; i < kAlgorithms; ++i) {
     const std::optional<Plan> plan = make_plan(static_cast<Algorithm>(i), request, precision,
@@ -101,7 +100,7 @@ py::object run(const PassRequest& request, const RequestAccess& access, const To
     } else if (!check->second) {
       continue;
     }
-    if (queue(request, *plan, y, torch, precision, device, stream)) {
+    if (queue(request, *plan, access, torch, precision, device, stream)) {
       plans.has_run[i] |= !is_empty;
       return access.results();
     }
@@ -119,10 +118,10 @@ py::object forward(const Torch& torch, CheckedPlans& plans, bool allow_tf32, boo
 }
 
 py::object backward(const Torch& torch, CheckedPlans& plans, bool allow_tf32, bool needs_check,
-                    py::handle call, py::handle y, py::handle reserve, const py::sequence& upstream,
+                    py::handle call, py::handle reserve, const py::sequence& upstream,
                     const py::sequence& wanted) {
   RequestAccess access(call);
-  return run(access.backward(y, reserve, upstream, wanted), access, torch, plans, allow_tf32,
+  return run(access.backward(reserve, upstream, wanted), access, torch, plans, allow_tf32,
              needs_check);
 }
 

@@ -41,12 +41,19 @@ struct Request {
   InputsOf<Array<const void>> in;
   Extras<void> extras;  // its input_index is clamped too
   bool has_cells;
-  Strides x_strides, y_strides;
+  Strides x_strides;
   bool has_float32_c;  // in a pass in 16 bits: c0, c_n and their gradients are float32
 
   bool is_packed() const { return x_strides.is_packed; }
   // That y and the reserve have rows for.
   Index tokens() const { return is_packed() ? lengths.table[shape.batch] : shape.tokens(); }
+
+  // The reserve's bytes before its h, which is (tokens, D * H) in the stored type, as the cells
+  // number their tokens.
+  Index reserved_h_offset(Precision precision) const {
+    return shape.directions * tokens() * shape.reserve_width() *
+           record_bytes(precision, shape.has_aspect);
+  }
 
   // Whether it takes the kernels that have the regularisers, and can write every step's c.
   bool is_extended() const { return has_cells || extras.regularises(); }
@@ -59,12 +66,12 @@ struct Request {
 struct ForwardRequest : Request {
   static constexpr Pass kPass = Pass::kForward;
   Outputs<void> out;
+  Strides y_strides;
   void* reserve;  // null when no backward will follow
 };
 
 struct BackwardRequest : Request {
   static constexpr Pass kPass = Pass::kBackward;
-  const void* y;
   const void* reserve;
   Outputs<const void> grad_out;
   InputsOf<Array<void>> grad_in;

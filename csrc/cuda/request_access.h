@@ -41,10 +41,11 @@ class ArrayAccess {
 };
 
 // The tensors of one call, all of which must agree with x, the first direction's weight_hh, and the
-// dtype of y. It keeps alive whatever a request points to.
+// call's dtype. It keeps alive whatever a request points to.
 class RequestAccess {
  public:
-  explicit RequestAccess(py::handle call) : inputs_(call, Tensor::strided), layer_(call, inputs_) {
+  explicit RequestAccess(py::handle call)
+      : inputs_(call, Tensor::strided), layer_(call, inputs_), dtype_(data_type_of(layer_.dtype)) {
     const Shape& shape = layer_.shape;
     if (inputs_.has_projections) throw py::value_error("the CUDA kernels take no weight_hr");
     expect_at_most("hidden size", shape.hidden, kLargestHidden);
@@ -56,8 +57,11 @@ class RequestAccess {
     read_lengths();
   }
 
-  // Once a request has been made: its y, and what Python gets back.
-  const Tensor& y() const { return outputs_.y; }
+  dlpack::DataType dtype() const { return dtype_; }
+  dlpack::Device device() const { return layer_.device; }
+  Tensor new_empty(Index count) const { return inputs_.x().new_empty({count}, layer_.dtype); }
+
+  // What Python gets back, once a request has been made.
   py::object results() const {
     return gradients_.directions ? py::object(gradients_.list())
                                  : outputs_.with(reserve_, checked_lengths_);
@@ -70,12 +74,11 @@ class RequestAccess {
       lengths_.checked_copy = layer_.read_indices(checked_lengths_, "lengths");
     }
     if (reserves) reserve_ = empty_reserve();
-    return {request(), read_outputs<void>(outputs_), read_reserve()};
+    return {request(), read_outputs<void>(outputs_), layer_.y_strides(outputs_.y), read_reserve()};
   }
 
-  BackwardRequest backward(py::handle given_y, py::handle reserve, const py::sequence& upstream,
+  BackwardRequest backward(py::handle reserve, const py::sequence& upstream,
                            const py::sequence& wanted) {
-    outputs_.y = Tensor::strided(given_y);
     upstream_ = FlatOutputs::given(upstream, Tensor::strided);
     reserve_ = Tensor::dense(reserve);
     reserve_.expect("reserve");
@@ -85,7 +88,6 @@ class RequestAccess {
     gradients_ = inputs_.empty_gradients(wanted);
     const Tensor &dx = gradients_.x(), &dy = upstream_.y;
     return {request(),
-            stored().strided(y(), "y"),
             read_reserve(),
             read_outputs<const void>(upstream_),
             read_inputs<void>(gradients_),
@@ -124,7 +126,6 @@ class RequestAccess {
             layer_.read_extras(state()),
             layer_.has_cells,
             layer_.x_strides(inputs_.x()),
-            layer_.y_strides(y()),
             has_float32_c()};
   }
 
@@ -133,7 +134,7 @@ class RequestAccess {
   // The inputs (a const Void) or their gradients.
   template <class Void>
   InputsOf<Array<Void>> read_inputs(const FlatInputs& flat) const {
-    const ArrayAccess<Void> access(y().view.dtype, layer_.device);
+    const ArrayAccess<Void> access(dtype_, layer_.device);
     const Tensor& c0 = flat.tensors[FlatInputs::kC0];
     of_c<Void>().strided(c0, "c0");  // unlike the others, it has only one possible dtype
     return layer_.read_inputs(access, access, flat, access.strided(flat.x(), "x"),
@@ -142,25 +143,26 @@ class RequestAccess {
 
   template <class Void>
   Outputs<Void> read_outputs(const FlatOutputs& flat) const {
-    return layer_.read_outputs(TensorAccess<Void>(y().view.dtype, layer_.device), of_c<Void>(),
-                               flat);
+    return layer_.read_outputs(TensorAccess<Void>(dtype_, layer_.device), of_c<Void>(), flat);
   }
 
   template <class Void>
   TensorAccess<Void> of_c() const {
-    return {has_float32_c() ? kFloat32 : y().view.dtype, layer_.device};
+    return {has_float32_c() ? kFloat32 : dtype_, layer_.device};
   }
 
-  TensorAccess<void> stored() const { return {y().view.dtype, layer_.device}; }
   TensorAccess<void> state() const {
-    return {y().view.dtype == kFloat64 ? kFloat64 : kFloat32, layer_.device};
+    return {dtype_ == kFloat64 ? kFloat64 : kFloat32, layer_.device};
   }
 
   // In 16 bits it is of integers, which no hook on saved tensors will take for numbers to round.
-  bool is_16_bit() const { return y().view.dtype.bits == 16; }
+  bool is_16_bit() const { return dtype_.bits == 16; }
+  // A record's, and one for h.
   Index reserve_slots() const {
     const bool has_aspect = layer_.shape.has_aspect;
-    return is_16_bit() ? reserve_bytes(Precision::kFp16, has_aspect) / 2 : saved_count(has_aspect);
+    return (is_16_bit() ? record_bytes(Precision::kFp16, has_aspect) / 2
+                        : saved_count(has_aspect)) +
+           1;
   }
 
   Index reserve_tokens() const {
@@ -169,22 +171,23 @@ class RequestAccess {
 
   Tensor empty_reserve() const {
     const Shape& shape = layer_.shape;
-    return y().new_empty(
+    return inputs_.x().new_empty(
         {shape.directions, reserve_tokens(), reserve_slots(), shape.reserve_width()},
-        is_16_bit() ? torch_int16 : py::handle());
+        is_16_bit() ? torch_int16 : py::handle(layer_.dtype));
   }
 
   void* read_reserve() const {
     const Shape& shape = layer_.shape;
     const Index size =
         shape.directions * reserve_tokens() * reserve_slots() * shape.reserve_width();
-    return TensorAccess<void>(is_16_bit() ? kInt16 : y().view.dtype, layer_.device)
+    return TensorAccess<void>(is_16_bit() ? kInt16 : dtype_, layer_.device)
         .dense(reserve_, "reserve", size);
   }
 
   std::vector<int> table_;
   const FlatInputs inputs_;
   const LayerAccess layer_;
+  const dlpack::DataType dtype_;
   Lengths lengths_{};
   Tensor reserve_, checked_lengths_;
   FlatOutputs outputs_, upstream_;

@@ -56,9 +56,9 @@ class UnderQemu(CpuKernel):
         self.run(call, [0], [y_alone, h_n, c_n, cells, reserve])
         return y, h_n, c_n, reserve, None
 
-    def backward(self, call, y, reserve, grads, wanted):
-        (dy, d_cells), has_cells = halves(grads[0], call.extras), int(y.dim() == 4)
-        given = [1, y, reserve, dy, *grads[1:], d_cells, has_cells]
+    def backward(self, call, reserve, grads, wanted):
+        dy, d_cells = halves(grads[0], call.extras)
+        given = [1, reserve, dy, *grads[1:], d_cells]
         gradients = contract.empty_gradients(call, wanted)
         self.run(call, given, with_projections(call.with_tensors(gradients)))
         return gradients

@@ -51,20 +51,19 @@ void run() {
                {},
                nullptr,
                int(Index{next}),
-               {},
                {}};
   take(call.in, call.weight_hr, call.shape.directions);
   const double zoneout = *static_cast<double*>(next);
   call.extras = {next, next, next, next, zoneout, std::int32_t(zoneout * 0x10000)};
   const Schedule schedule(call.shape, next, call.extras.input_index, call.extras.sentences);
   call.schedule = &schedule;
-  for (Strides* strides : {&call.x_strides, &call.y_strides}) *strides = {next, next, 1, false};
+  call.x_strides = {next, next, 1, false};
+  const Strides y_strides{next, next, 1, false};
 
   const Kernel<E>& kernel = std::get<Kernel<E>>(kernels_for("portable"));
-  if (Index{next} == 0) return run(kernel.forward, {call, {next, next, next, next}, next});
-  BackwardCall<E> backward{
-      call,           next,          next, {next, next, next, next}, {}, {}, Index{next} != 0,
-      call.y_strides, call.x_strides};
+  if (Index{next} == 0)
+    return run(kernel.forward, {call, {next, next, next, next}, y_strides, next});
+  BackwardCall<E> backward{call, next, {next, next, next, next}, {}, {}, y_strides, call.x_strides};
   take(backward.grad_in, backward.grad_weight_hr, call.shape.directions);
   run(kernel.backward, backward);
 }

@@ -33,7 +33,7 @@ def test_random_problems_agree_with_the_reference(kernel, dtype):
     @settings(max_examples=6 if is_slow else settings().max_examples)
     @given(problems(largest, KERNELS[kernel.backend].takes_projections))
     def check(problem):
-        if kernel.precision:
+        if dtype.itemsize == 2 or kernel.precision:
             problem.check_tiny_tensors_together(kernel, dtype)
         else:
             problem.check(kernel, dtype)
@@ -47,6 +47,25 @@ def test_random_problems_agree_with_the_reference(kernel, dtype):
 def test_awkward_sizes_agree_with_the_reference(kernel, dtype, hidden):
     lengths = tuple(index * 3 % 5 for index in range(19))
     Problem(4, 19, 7, hidden, lengths, bidirectional=True, strided=True).check(kernel, dtype)
+
+
+@pytest.mark.dtype(torch.bfloat16)
+def test_a_tiny_gradient_whose_terms_cancel_is_within_a_rounding_of_them(kernel):
+    """weight_ha has three elements here. Against their own size, the error is 4.6%."""
+    if kernel.algorithm != "persistent":
+        pytest.skip("every kernel rounds the terms alike")
+    problem = Problem(1, 24, 1, 1, (1,) * 24, bias=False, form="packed", seed=22)
+    (layer, tensors), name = problem.make(torch.bfloat16), "grad weight_ha_l0"
+
+    def term(sequence):
+        alone = {n: tensors[n] * sequence[:, None] for n in ("dy", "dh_n", "dc_n")}
+        return problem.solve(layer, tensors | alone)[name]
+
+    terms = torch.stack([term(sequence) for sequence in torch.eye(24)])
+    cancellation = terms.abs().sum(0).norm() / terms.sum(0).norm()
+    assert cancellation > 40
+    assert problem.errors(kernel, torch.bfloat16)[name] < cancellation * 2**-8
+    problem.check_tiny_tensors_together(kernel, torch.bfloat16)
 
 
 @pytest.mark.smoke

@@ -199,19 +199,24 @@ def test_a_pinned_algorithm_is_never_replaced(monkeypatch):
     ("owner", "name", "trouble"),
     [
         (CudaKernel, "backward", torch.OutOfMemoryError("CUDA out of memory")),
+        *(
+            (CudaKernel, "backward", RuntimeError(f"cublasGemmEx failed: CUBLAS_STATUS_{status}"))
+            for status in ("EXECUTION_FAILED", "INTERNAL_ERROR", "NOT_INITIALIZED")
+        ),
+        (None, "architecture", RuntimeError("loading the kernels failed: out of memory")),
         (CudaKernel, "backward", RuntimeError("device-side assert triggered")),
         (CudaKernel, "backward", RuntimeError("failed due to a previous error during capture")),
         (CudaKernel, "backward", DeprecationWarning("which the caller has made an error")),
         (reference, "layer", RuntimeError("the kernel has not even run")),
     ],
-    ids=["memory", "assertion", "another thread's capture", "warning", "reference"],
+    ids=lambda value: str(value) if isinstance(value, Exception) else "",
 )
 def test_other_troubles_are_not_held_against_the_kernel(monkeypatch, owner, name, trouble):
     def fail(*_):
         raise trouble
 
     with monkeypatch.context() as patch:
-        patch.setattr(owner, name, fail)
+        patch.setattr(owner or cuda._cuda, name, fail)
         with pytest.raises(type(trouble), match=f"^{trouble}"):
             run()
     assert algorithm() == usual_algorithm()

@@ -299,5 +299,5 @@ def test_the_binding_checks_what_it_is_given():
     y, _, _, reserve = torch.ops.aalstm.layer_forward(inputs, None, "cuda")
     with pytest.raises(ValueError, match=r"y has shape \(2, 2, 6\), expected \(3, 2, 6\)"):
         torch.ops.aalstm.layer_backward(
-            inputs, None, "cuda", y, reserve, [y[1:], None, None], [True] * 11
+            inputs, None, "cuda", None, reserve, [y[1:], None, None], [True] * 11
         )

@@ -160,15 +160,12 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
     return Outputs<Void>{y, make(states, false), make(states, is_full_precision),
                          has_extras ? y + outputs : nullptr};
   };
-  const Request request{shape,      inputs,    given,     all_inputs(random), extras,
-                        has_extras, x_strides, y_strides, is_full_precision};
-  const ForwardRequest forward{
-      request, all_outputs(result),
-      m.uninitialised(shape.directions * request.tokens() * shape.reserve_width() *
-                      reserve_bytes(P, shape.has_aspect))};
+  const Request request{shape,  inputs,     given,     all_inputs(random),
+                        extras, has_extras, x_strides, is_full_precision};
+  const ForwardRequest forward{request, all_outputs(result), y_strides,
+                               m.uninitialised(request.reserved_h_offset(P) + outputs * sizeof(S))};
   const BackwardRequest backward{
-      request,   forward.out.y, forward.reserve, all_outputs(random), all_inputs(result),
-      y_strides, x_strides};
+      request, forward.reserve, all_outputs(random), all_inputs(result), y_strides, x_strides};
 
   static const BlasLibrary library = BlasLibrary::find(nullptr);  // this program's own
   emulator::BlasHandle handle;

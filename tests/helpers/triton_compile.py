@@ -69,7 +69,7 @@ def call(dtype, steps, batch, hidden, optional, has_extras):
     upstream = [tensor(*y.shape), state, state]
     wanted = [each is not None for each in inputs]
     torch.ops.aalstm.layer_backward(
-        inputs, lengths, "triton", y, reserve, upstream, wanted, *extras
+        inputs, lengths, "triton", None, reserve, upstream, wanted, *extras
     )
 
 

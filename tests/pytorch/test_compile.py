@@ -70,6 +70,16 @@ def test_one_graph_serves_every_length_and_batch_size(fast_kernel):
     assert any(graph.code.count("torch.ops.aalstm.layer") == 2 for graph in counter.graphs)
 
 
+def test_another_release_does_not_reuse_this_ones_compiled_code(monkeypatch):
+    """The caches are keyed by the graph, and outlive an upgrade that changes the reserve."""
+    counter, layer = CompileCounterWithBackend("eager"), AALSTM(4, 6)
+    for release in ("1.0", "1.1"):
+        torch.compiler.reset()
+        monkeypatch.setattr("aalstm_cuda._operators.__version__", release)
+        torch.compile(layer, fullgraph=True, backend=counter)(torch.ones(2, 3, 4), aspect=None)
+    assert len({graph.code for graph in counter.graphs}) == 2
+
+
 @pytest.mark.parametrize("lengths", [None, [3, 1]], ids=["dense", "list"])
 def test_other_calls_compile_whole(target_without_simulation, lengths):
     model = Model(target_without_simulation)
@@ -127,7 +137,7 @@ def test_opcheck(fast_kernel, has_aspect):
     results.append(torch.library.opcheck(forward, (inputs, *call), test_utils=checks))
     y, h_n, _, reserve = forward(inputs, *call)
     rest = (
-        y,
+        None,
         reserve.nan_to_num(),
         [y.cos(), h_n, None],
         [tensor is not None for tensor in inputs],

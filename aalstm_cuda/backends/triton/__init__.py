@@ -116,22 +116,24 @@ class TritonKernel(GpuKernel):
         return y, h_n, c_n.copy_(c[steps % 2]), reserve, None
 
     def backward(
-        self, call: Call, y: Tensor, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
+        self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        call, (y, reserve, dy, dh_n, dc_n) = _dense_call(call), _dense([y, reserve, *grads])
+        call, (reserve, dy, dh_n, dc_n) = _dense_call(call), _dense([reserve, *grads])
         named = {"the gradient of y": dy, "the gradient of h_n": dh_n, "the gradient of c_n": dc_n}
-        _check_sizes(call, {"y": y, "reserve": reserve, **named})
+        _check_sizes(call, {"reserve": reserve, **named})
         grad = call.with_tensors(gradients := empty_gradients(call, wanted))
         self._check(call, {"reserve": reserve, "grad_h0": grad.h0, "dy": dy, "dh_n": dh_n})
 
         directions, steps, batch, hidden = sizes(call)
         width, shape = (4 if call.aspect is None else 7) * hidden, (directions, batch, hidden)
-        dz, h_prev = (y.new_empty((directions, steps * batch, size)) for size in (width, hidden))
-        dc = _two_buffers(dc_n, steps % 2, shape, reserve.dtype, y.device)
+        dz, h_prev = (
+            call.x.new_empty((directions, steps * batch, size)) for size in (width, hidden)
+        )
+        dc = _two_buffers(dc_n, steps % 2, shape, reserve.dtype, reserve.device)
         d_aspect = None if call.aspect is None else reserve.new_zeros(shape)
         regularisers = _regularisers(call)
         tensors = (
-            *(call.h0, call.c0, y, reserve, *_halves(call, dy), dh_n, dc, dz, h_prev, d_aspect),
+            *(call.h0, call.c0, reserve, *_halves(call, dy), dh_n, dc, dz, h_prev, d_aspect),
             *(grad.h0, *regularisers, None if regularisers[2] is None else torch.empty_like(dc)),
         )
         self._launch("backward", call, tensors, range(steps - 1, -1 - (grad.h0 is not None), -1))
@@ -233,7 +235,7 @@ def _check_sizes(call: Call, others: dict[str, Tensor | None]) -> None:
     (directions, _, batch, hidden), extras = sizes(call), call.extras or NO_EXTRAS
     state, output = (directions, batch, hidden), output_shape(call)
     shapes = {"lengths": (batch,), "aspect": (batch, hidden), "reserve": reserve_shape(call)}
-    shapes |= {"y": output, "the gradient of y": output}
+    shapes |= {"the gradient of y": output}
     given = {
         "lengths": lengths_of(call),
         "aspect": call.aspect,

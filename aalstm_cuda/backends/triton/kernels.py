@@ -139,7 +139,7 @@ def forward(
     c,  # likewise, in the state's dtype
     y,  # (T, B, D * H)
     cells,  # likewise, or None
-    reserve,  # (D, T, B, GATES + 1, H) by step, in the state's dtype; or None
+    reserve,  # (D, T, B, SAVED, H) by step, in the state's dtype; or None
     h_scale,  # (D, B, H), or None
     seeds,  # likewise
     zoneout,  # (1), or None if there is no regulariser
@@ -157,6 +157,9 @@ def forward(
     DEPTH: tl.constexpr,
 ):
     real: tl.constexpr = c.dtype.element_ty
+    SAVED: tl.constexpr = GATES + (
+        1 if zoneout is None else 2
+    )  # c, and perhaps the h that was seen
     SLOTS: tl.constexpr = 8 if GATES == 7 else 4
     direction, directions = tl.program_id(2).to(tl.int64), tl.num_programs(2)
     sequence, exists, length = _sequences(lengths, steps, batch, ROWS)
@@ -189,9 +192,7 @@ def forward(
             z_f += _load(from_x, at + H, live, real)
             z_g += _load(from_x, at + 2 * H, live, real)
             z_o += _load(from_x, at + 3 * H, live, real)
-            saved = ((direction * steps + step) * batch + sequence)[:, None] * (
-                GATES + 1
-            ) * H + unit
+            saved = ((direction * steps + step) * batch + sequence)[:, None] * SAVED * H + unit
             if GATES == 7:
                 a_even, a_odd = tl.split(tl.reshape(a, (ROWS, UNITS, 2, 2)))
                 a_i, a_o = tl.split(a_even)
@@ -235,6 +236,9 @@ def forward(
                 tl.store(reserve + saved + 2 * H, g, live)
                 tl.store(reserve + saved + 3 * H, o, live)
                 tl.store(reserve + saved + GATES * H, c_next, live)
+                if zoneout is not None:
+                    read = _load(h, now[:, None] + unit, live, real)
+                    tl.store(reserve + saved + (GATES + 1) * H, read, live)
             first_unit += UNITS
         tl.debug_barrier()  # the next step reads what other threads of this program wrote
         step += 1
@@ -247,7 +251,6 @@ def backward(
     aspect,
     h0,  # (D, B, H), or None
     c0,  # likewise
-    y,
     reserve,
     grad_y,  # or None
     grad_cells,  # or None
@@ -274,6 +277,7 @@ def backward(
     DEPTH: tl.constexpr,
 ):
     real: tl.constexpr = dc.dtype.element_ty
+    SAVED: tl.constexpr = GATES + (1 if zoneout is None else 2)
     direction, directions = tl.program_id(2).to(tl.int64), tl.num_programs(2)
     sequence, exists, length = _sequences(lengths, steps, batch, ROWS)
     first_token = direction * steps * batch
@@ -281,7 +285,6 @@ def backward(
     step = first_step
     while step > first_step - step_count:
         token = _token(direction, step, sequence, length, batch)
-        earlier = _token(direction, step - 1, sequence, length, batch)
         later = _token(direction, step + 1, sequence, length, batch)
         continues = step + 1 < length
         first_unit = tl.program_id(1) * units_per_part
@@ -312,15 +315,14 @@ def backward(
                 live = cell & (step < length)[:, None]
                 steps_done = step + tl.zeros((ROWS, 1), tl.int32)
                 opens, follows = live & (steps_done == 0), live & (steps_done > 0)
-                saved = ((direction * steps + step) * batch + sequence)[:, None] * (
-                    GATES + 1
-                ) * H + unit
+                saved = ((direction * steps + step) * batch + sequence)[:, None] * SAVED * H + unit
                 i = _load(reserve, saved, live, real)
                 f = _load(reserve, saved + H, live, real)
                 g = _load(reserve, saved + 2 * H, live, real)
                 o = _load(reserve, saved + 3 * H, live, real)
-                at = saved + (GATES - batch.to(tl.int64) * (GATES + 1)) * H
-                c_prev = _load(reserve, at, follows, real) + _load(c0, state, opens, real)
+                earlier = saved - batch.to(tl.int64) * SAVED * H
+                c_prev = _load(reserve, earlier + GATES * H, follows, real)
+                c_prev += _load(c0, state, opens, real)
                 tanh_c = _tanh(f * c_prev + i * g)
 
                 output = (token * directions + direction)[:, None] * H + unit
@@ -357,8 +359,11 @@ def backward(
                     )
                     tl.store(d_aspect + state, total, live)
 
-                at = (earlier * directions + direction)[:, None] * H + unit
-                read = _load(y, at, follows, real) + _load(h0, state, opens, real)
+                if zoneout is None:
+                    read = _load(reserve, earlier + 3 * H, follows, real) * _tanh(c_prev)
+                    read = tl.where(follows, read, _load(h0, state, opens, real))
+                else:
+                    read = _load(reserve, saved + (GATES + 1) * H, live, real)
                 _store(h_prev + (first_token + token)[:, None] * H + unit, read, cell)
             first_unit += UNITS
         tl.debug_barrier()  # the next step reads what other threads of this program wrote

@@ -33,7 +33,7 @@ class RecurrenceGradients(NamedTuple):
     """What the backward recurrence writes."""
 
     dz: Tensor  # (D, T, B, G * H): the gradient of each gate's affine part; 0 past an end
-    h_prev: Tensor  # (D, T, B, H): the h that each token read; 0 past an end
+    h_prev: Tensor  # (D, T, B, H): the h that each token's gates saw; 0 past an end
     dz_sums: Tensor  # (D, B, G * H), in the state's dtype: dz summed over the steps
     d_aspect: Tensor | None  # (D, B, H), in the state's dtype: through the products a * A alone
 
@@ -57,9 +57,7 @@ def _input_index(call: Call) -> Tensor | None:
 
 
 def _recurrent_gradients(call: Call, results: RecurrenceGradients, grad_inputs: Call) -> None:
-    directions, steps, batch, hidden = sizes(call)
-    if (scale := (call.extras or NO_EXTRAS).h_scale) is not None:
-        results.h_prev.view(directions, steps, batch, hidden).mul_(scale.unsqueeze(1))
+    hidden = results.h_prev.shape[2]
     for dz, h_prev, wanted in zip(results.dz, results.h_prev, grad_inputs.weights, strict=True):
         if wanted.weight_hh is not None:
             torch.mm(dz[:, : 4 * hidden].T, h_prev, out=wanted.weight_hh)

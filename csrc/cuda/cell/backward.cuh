@@ -97,8 +97,8 @@ class BackwardCell {
       zoned_backward<Activations<P>>(dz, aspect_, c_prev_, regulariser_.kept(step), dh, dc,
                                      d_aspect);
     } else {
-      cell_backward<Activations<P>>(dz, aspect_, c_prev_, next_c(dz, c_prev_),
-                                    dh + static_cast<R>(fetched_dy_), dc, d_aspect);
+      cell_backward(dz, aspect_, c_prev_, Activations<P>::tanh(next_c(dz, c_prev_)),
+                    dh + static_cast<R>(fetched_dy_), dc, d_aspect);
     }
   }
 

@@ -25,7 +25,8 @@ struct Call {
 
 struct ForwardArguments : Call {
   Outputs<void> out;
-  void* reserve;  // null when no backward will follow
+  void* reserve;          // null when no backward will follow
+  Index y_to_reserved_h;  // in bytes. The two are laid out alike, so one address serves both.
   // The products that do not depend on h, without their biases; see Projected.
   Matrix<void> from_x;       // (D, rows, 4H)
   Matrix<void> from_aspect;  // (D, B, 3H), with an aspect

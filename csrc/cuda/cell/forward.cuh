@@ -118,7 +118,10 @@ class ForwardCell {
     S* const y = y_[place_.token(step)];
     *y = static_cast<S>(state.h);
     if (Extended && call_.out.cells) *in_cells(y, call_.out) = static_cast<S>(state.c);
-    if (call_.reserve) reserve_.save(place_.token(step), gate_, c_prev_);
+    if (!call_.reserve) return;
+    reserve_.save(place_.token(step), gate_, c_prev_);
+    *reinterpret_cast<S*>(reinterpret_cast<char*>(y) + call_.y_to_reserved_h) =
+        static_cast<S>(state.h);
   }
 
   AALSTM_DEVICE void finish() const {

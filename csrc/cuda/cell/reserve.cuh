@@ -1,4 +1,5 @@
-// What forward keeps of a cell for backward: its activated gates, and the c that it read.
+// What forward keeps of a cell for backward: its activated gates, and the c that it read. After all
+// those records, the reserve has a copy of y; see Request.
 #pragma once
 
 #include "place.cuh"
@@ -112,7 +113,7 @@ class Reserve {
   using First = typename Record::First;
   using Second = typename Record::Second;
   static constexpr int kBytes = sizeof(First) + sizeof(Second);
-  static_assert(kBytes == reserve_bytes(P, Gates > kLstmGates));
+  static_assert(kBytes == record_bytes(P, Gates > kLstmGates));
 
   template <class Part>
   static AALSTM_DEVICE void store(Part* to, const Part& values) {

@@ -24,8 +24,8 @@ AALSTM_INLINE constexpr int element_bytes(Precision precision, bool is_full_prec
   return is_full_precision ? state_bytes(precision) : stored_bytes(precision);
 }
 
-// That forward keeps of a cell: gates as they are stored, and c in the state's type.
-AALSTM_INLINE constexpr int reserve_bytes(Precision precision, bool has_aspect) {
+// That forward keeps of a cell, besides h: gates as they are stored, and c in the state's type.
+AALSTM_INLINE constexpr int record_bytes(Precision precision, bool has_aspect) {
   return gate_count(has_aspect) * stored_bytes(precision) + state_bytes(precision);
 }
 

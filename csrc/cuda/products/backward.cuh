@@ -116,13 +116,15 @@ class BackwardProducts {
 
   void stage_previous_h(Index direction, const Matrix<void>& to) {
     const Index hidden = shape_.hidden, batch = shape_.batch, columns = staging_.padded(hidden);
-    const Strides& strides = request_.y_strides;
-    const Matrix<const void> y{request_.y, 0, hidden * strides.column};
+    const Index width = shape_.directions * hidden;
+    const Strides strides{batch * width, width, 1, request_.is_packed()};
+    const Matrix<const void> h{
+        static_cast<const char*>(request_.reserve) + request_.reserved_h_offset(P), 0, hidden};
     Matrix<const void> h0 = as_matrix(request_.in.h0, hidden);
     if (h0.data) h0 = part_of<P>(h0, 0, direction * batch);
     staging_.before.add(Rows::kInitialH, {batch, hidden}, h0, to, {batch, columns},
                         {kNoStrides, batch, staging_.compacts, direction == 1});
-    staging_.before.add(Rows::kPreviousH, {shape_.tokens(), hidden}, part_of<P>(y, direction), to,
+    staging_.before.add(Rows::kPreviousH, {shape_.tokens(), hidden}, part_of<P>(h, direction), to,
                         {shape_.tokens(), columns},
                         {strides, batch, staging_.compacts, direction == 1});
   }

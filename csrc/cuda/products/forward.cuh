@@ -13,7 +13,7 @@ class ForwardProducts {
   ForwardArguments arguments;
 
   ForwardProducts(const ForwardRequest& request, const ProductsPlan& plan, Staging<P>& staging)
-      : arguments{staging.call(request), request.out, request.reserve, {}, {}},
+      : arguments{staging.call(request), request.out, request.reserve, {}, {}, {}},
         request_(request),
         staging_(staging) {
     const Shape& shape = request.shape;
@@ -21,6 +21,9 @@ class ForwardProducts {
     stage_initial_state_and_biases();
     for (void** const output : {&arguments.out.y, &arguments.out.cells})
       *output = staging.stored(outputs_of(shape, *output, request.y_strides));
+    const auto address = [](const void* at) { return reinterpret_cast<std::intptr_t>(at); };
+    arguments.y_to_reserved_h =
+        address(request.reserve) + request.reserved_h_offset(P) - address(arguments.out.y);
     const TokenArray<const void> x = tokens_of(request, request.in.x, request.x_strides);
     arguments.from_x =
         project(staging.input(x, staging.before, false), {staging.rows(x.sequences), x.columns},

@@ -14,7 +14,8 @@ namespace aalstm::cuda {
 enum class Rows : char {
   kAll,        // each from the same row of the source; zeros if there is no source
   kInitialH,   // likewise, but to the first token that a direction reads of each sequence
-  kPreviousH,  // for its other tokens, the h that each read, from y; zeros for the padding
+  kPreviousH,  // for its other tokens, the h that each read, from the reserve; zeros for the
+               // padding
   kPadding,    // the padding alone, with zeros
   kGathered,   // from the caller's tensor
   kMasked,     // likewise, but zeros for the padding, where a NaN would spoil a product with dz = 0
@@ -101,11 +102,11 @@ struct RowJob {
       return false;
     } else if (scatters) {
       source = in_scratch(at, from_pitch);
+    } else if (which == Rows::kPreviousH) {  // a packed reserve has one sequence after another
+      const int before = is_reverse ? at + 1 : at - 1;
+      source = is_packed ? in_scratch(before, sequence_pitch) : in_callers(before, from_pitch);
     } else if (which != Rows::kInitialH) {
-      source = in_callers(which != Rows::kPreviousH ? at
-                          : is_reverse              ? at + 1
-                                                    : at - 1,
-                          from_pitch);
+      source = in_callers(at, from_pitch);
     }
     target = scatters ? in_callers(at, to_pitch)
                       : in_scratch(which == Rows::kInitialH ? first : at, to_pitch);
