@@ -24,10 +24,12 @@ BUILD_INPUTS := $(shell find csrc -type f) $(wildcard build_support/*.py) CMakeL
 
 .PHONY: demo test test-quick test-torch test-aarch64 wheel lint format dependencies extension
 
+# On the GPU if torch sees one, where nn.LSTM is cuDNN.
+DEVICE = $(shell $(BIN)/python -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")')
 demo: .venv/for-demo
 	$(BIN)/python -m aalstm_cuda
-	$(BIN)/python -m bench quick --seconds 3
-	$(BIN)/python -m examples.two_aspects
+	$(BIN)/python -m bench quick --seconds 3 --device $(DEVICE)
+	$(BIN)/python -m examples.two_aspects --device $(DEVICE)
 
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal
@@ -35,12 +37,13 @@ test: .venv/installed
 test-quick: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not (native_build or slow or target(simulated=True))"
 
-# The layer that .venv built, under another torch: make test-torch WITH=torch==2.11.0
-test-torch: .venv/installed
+# The modules, autograd and compilation under another torch: make test-torch WITH=torch==2.11.0
+# The compiled code links to no torch, so whichever build is in the checkout serves.
+test-torch: .venv/for-demo
 	$(BIN)/python -m venv --clear build/other-torch
 	build/other-torch/bin/python -m pip install "$(WITH)" $(TEST_TOOLS)
-	build/other-torch/bin/python -m pytest -n 2 --dist worksteal --ignore tests/absa \
-		--ignore tests/cuda/test_simulated_card.py
+	build/other-torch/bin/python -m pytest -n 2 --dist worksteal tests/layer tests/pytorch \
+		-m "not target(simulated=True)"
 
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64: Debian's g++-aarch64-linux-gnu and qemu-user.
 test-aarch64: .venv/installed

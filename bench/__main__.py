@@ -45,6 +45,8 @@ def main() -> None:
         if arguments.suite in report.GRIDS:
             print(report.summary(records))
             report.plot_grid(records, stem.with_suffix(".png"), arguments.device.type == "cpu")
+        elif arguments.suite == "gpu-models":
+            print(report.summaries(records))
         else:
             report.plot(records, stem.with_suffix(".png"))
     except ImportError:

@@ -70,6 +70,7 @@ def make_batches(case: Case, device: torch.device) -> list[Batch]:
         x = draw(len(rows_alone), case.input_size)
         aspect = draw(len(ones), case.aspect_size, requires_grad=True) if case.has_aspect else None
         grad_y = draw(len(x), h_size * directions)
+        grad_y = grad_y.half() if case.precision == "autocast" else grad_y
         return [Batch(x.requires_grad_(), aspect, grad_y, None, None, packing=tuple(packing))]
     for values in case.batch_lengths():
         steps, lengths = max(values), None if case.steps else torch.tensor(values)

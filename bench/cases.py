@@ -152,6 +152,44 @@ def _gpu_batches() -> list[Case]:
     return cases
 
 
+def _model(name: str, steps: int, batch: int, inputs: int, hidden: int, **options: Any) -> Case:
+    pair = ("lstm-cuda", "lstm")
+    return Case(name, pair, steps, batch, hidden, inputs=inputs, has_aspect=False, **options)
+
+
+# Roughly the sizes of well-known models.
+_TAGGED = tuple(sorted(random.Random(0).choices(range(1, 51), k=32), reverse=True))
+MODELS = [
+    _model("ptb-medium", 35, 20, 650, 650, layers=2),
+    _model("hydrology", 365, 256, 32, 256),
+    _model("forecast-small", 168, 64, 8, 64, layers=2),
+    _model("tagger-packed", 50, 32, 200, 256, layers=2, bidirectional=True, lengths=_TAGGED),
+    _model("speech-1024", 300, 32, 1024, 1024, bidirectional=True),
+    _model("dual-path", 100, 1024, 64, 128, bidirectional=True),
+    _model("awd-lstm", 70, 80, 400, 1150),
+    _model("speaker", 160, 640, 40, 256, layers=3),
+    _model("codec", 75, 16, 512, 512, layers=2),
+    _model("policy", 128, 8, 512, 128),
+    _model("ocr", 64, 192, 512, 256, bidirectional=True),
+    _model("ptb-large", 35, 20, 1500, 1500, layers=2),
+    _model("projected", 100, 32, 512, 2048, projection=512),
+    _model("diarisation", 293, 32, 60, 128, layers=4, bidirectional=True),
+    _model("stream-step", 1, 1, 128, 128),
+    _model("basecaller", 400, 512, 384, 384),
+]
+
+
+def _gpu_models() -> list[Case]:
+    return [
+        case
+        for name, trains in (("training", True), ("inference", False))
+        for model in MODELS
+        for case in _on_gpu(
+            replace(model, name=f"{model.name}, {name}", backward=trains), "default", "autocast"
+        )
+    ]
+
+
 def _long_tails() -> list[Case]:
     """A plain LSTM on a PackedSequence whose longest sequence is far longer than most."""
     draw = random.Random(0)
@@ -201,6 +239,7 @@ SUITES = {
     ],
     "gpu-shapes": _gpu_shapes(),
     "gpu-batches": _gpu_batches(),
+    "gpu-models": _gpu_models(),
     "triton": _on_gpu(Case("paper", ("triton", "lstm", "loop")), "default", "fp16"),
     "host": [
         Case(f"{backend}, {name}", (ours, "bare"), 1, 16, 8, precision=precision, form=form)
@@ -212,7 +251,10 @@ SUITES = {
             ("packed", "default", "packed"),
         )
     ],
-    "quick": [Case("ragged", (*_TRIO, "lstm-packed")), Case("dense T=40", _TRIO, steps=40)],
+    "quick": [
+        Case("ragged", (*_TRIO, "lstm-packed"), precision="default"),
+        Case("dense T=40", _TRIO, steps=40, precision="default"),
+    ],
     "extras": [
         Case("ragged, five aspects", ("aalstm", "expanded", "lstm"), aspects=5),
         Case("ragged, regularised", ("aalstm", "plain"), regularised=True),

@@ -38,6 +38,7 @@ LABELS = {
     "onnx": "AALSTM, in onnxruntime",
     "cell": "AALSTMCell",
     "drop-in": "aalstm_cuda.LSTM",
+    "lstm-cuda": "aalstm_cuda.LSTM, CUDA",
     "drop-in-cell": "aalstm_cuda.LSTMCell",
     "lstm": "nn.LSTM",
     "lstm-cell": "nn.LSTMCell",
@@ -151,8 +152,9 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
             return wider(torch.cat([b.x, at_each_step], 2), b.hx)[0]
 
         return wider, concatenated
-    if name in ("lstm", "lstm-packed", "drop-in"):
-        lstm = (LSTM if name == "drop-in" else nn.LSTM)(case.input_size, case.hidden, **options)
+    if name in ("lstm", "lstm-packed", "drop-in", "lstm-cuda"):
+        ours_by_name: Any = {"drop-in": LSTM, "lstm-cuda": partial(LSTM, backend="cuda")}
+        lstm = ours_by_name.get(name, nn.LSTM)(case.input_size, case.hidden, **options)
         lstm.to(device, DTYPES[case.precision])
 
         def packed(batch: Batch) -> Tensor:

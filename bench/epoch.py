@@ -45,6 +45,9 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, help="how many to use; by default, all")
     parser.add_argument("--vectors", type=Path)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument(
+        "--no-loop", action="store_true", help="on a GPU it takes nearly all the time"
+    )
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
@@ -59,7 +62,9 @@ def main() -> None:
         optimizer = make_optimizer(model.to(device))
         return lambda: train_epoch(model, optimizer, batches(reviews, vocabulary, device))
 
-    runs = {name: make_epoch(name) for name in ("aalstm", "lstm", "loop")}
+    names = ["aalstm", "lstm"] + ["loop"] * (not arguments.no_loop)
+    print(f"Timing six epochs of each of {len(names)} models on {device}.", flush=True)
+    runs = {name: make_epoch(name) for name in names}
     for name, times in interleave(runs, device, budget=0).items():
         spread = f"{min(times):.3g} to {max(times):.3g}"
         print(f"{LABELS[name]}: {statistics.median(times):.3g} s an epoch ({spread})")

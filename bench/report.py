@@ -50,6 +50,15 @@ def summary(records: Sequence[Record]) -> str:
     )
 
 
+def summaries(records: Sequence[Record]) -> str:
+    """One for training and one for inference, each eager and captured."""
+    kinds: dict[str, list[Record]] = {}
+    for record in records:
+        kind = "Training" if record["case"]["backward"] else "Inference"
+        kinds.setdefault(kind + " in a graph" * record["case"]["graph"], []).append(record)
+    return "\n".join(f"{kind}: {summary(own)}" for kind, own in kinds.items())
+
+
 def _threads(record: Record) -> str:
     return f"{record['threads']} thread{'s' * (record['threads'] > 1)}"
 

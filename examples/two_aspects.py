@@ -5,6 +5,7 @@ asked about once for each aspect, with opposite answers, so a model that cannot 
 exactly half right. The test sentences are pairs of clauses that training never joined.
 """
 
+import argparse
 import itertools
 import random
 import time
@@ -34,7 +35,7 @@ def make_reviews() -> tuple[list[Review], list[Review]]:
     return reviews[400:], reviews[:400]
 
 
-def main(device_name: str = "cpu") -> dict[str, float]:
+def compare(device_name: str = "cpu") -> dict[str, float]:
     train, test = make_reviews()
     print(f"{len(train)} training and {len(test)} test questions, such as:")
     for review in test[:2]:
@@ -53,11 +54,12 @@ def main(device_name: str = "cpu") -> dict[str, float]:
             train_epoch(model, optimizer, batches(train, vocabulary, device))
         seconds = time.perf_counter() - start
         scores[name] = accuracy(model, batches(test, vocabulary, device))
-        print(
-            f"{name:8} test accuracy {scores[name]:5.1f}% after {EPOCHS} epochs ({seconds:.0f} s)"
-        )
+        took = f"{EPOCHS} epochs ({seconds:.0f} s on {device})"
+        print(f"{name:8} test accuracy {scores[name]:5.1f}% after {took}")
     return scores
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(prog="python -m examples.two_aspects", description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    compare(parser.parse_args().device)

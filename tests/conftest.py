@@ -66,7 +66,7 @@ def pytest_itemcollected(item):
         facts = {
             name: getattr(target, name) for name in ("name", "backend", "algorithm", "simulated")
         }
-        item.add_marker(pytest.mark.target(**facts, bits=dtype and 8 * dtype.itemsize))
+        item.add_marker(pytest.mark.target(**facts, bits=8 * (dtype or target.dtype).itemsize))
         if target.device == "cuda":
             item.add_marker("gpu")
     if item.get_closest_marker("gpu") and tier.takes(item, target):

@@ -155,7 +155,10 @@ class Check:
         return self.run("each plan", [PYTHON, "-m", "bench.steps"])
 
     def sanitizer(self):
-        """compute-sanitizer's memcheck, racecheck and synccheck, on every algorithm and layout."""
+        """compute-sanitizer's memcheck, racecheck and synccheck, on every algorithm and layout.
+
+        racecheck leaves out 16 bits: in float16 it aborts inside cuBLAS, even with torch alone.
+        """
         tool = shutil.which("compute-sanitizer") or shutil.which(
             "/usr/local/cuda/bin/compute-sanitizer"
         )
@@ -166,12 +169,13 @@ class Check:
         if not tool:
             return self.record("compute-sanitizer", "NOT FOUND")
         options = ["--error-exitcode", 1, "--kernel-name", "kns=aalstm"]
+        tools = {"memcheck": "", "racecheck": " and not target(bits=16)", "synccheck": ""}
         commands = {
             f"{name} {algorithm}": [
                 *(tool, "--tool", name, *options, *small[:-1]),
-                f"{chosen} and target(algorithm='{algorithm}')",
+                f"{chosen} and target(algorithm='{algorithm}'){precisions}",
             ]
-            for name in ("memcheck", "racecheck", "synccheck")
+            for name, precisions in tools.items()
             for algorithm in ALGORITHMS
         }
         # Without torch's caching, each tensor is an allocation whose bounds memcheck knows.
@@ -195,6 +199,18 @@ class Check:
         options = ["--device", "cuda", "--only", precision, "--out", self.out / precision]
         return self.bench("gpu-batches", *options, "--seconds", 0)
 
+    def models(self):
+        """A plain LSTM at the shapes of 16 well-known models, against cuDNN, in training."""
+        self._models("training")
+
+    def inference(self):
+        """The same with no backward pass."""
+        self._models("inference")
+
+    def _models(self, kind):
+        options = ["--device", "cuda", "--only", kind, "--out", self.out / kind]
+        self.bench("gpu-models", *options, "--seconds", 0)
+
     def plain(self):
         """LSTM and LSTMCell, with no aspect, against torch's own."""
         for suite in ("plain", "plain-cell"):
@@ -203,10 +219,12 @@ class Check:
     def train(self):
         """With torch alone: training to a checked score, and an epoch's time beside nn.LSTM's."""
         device = "cpu" if self.rehearse else "cuda"
-        script = f"from examples.two_aspects import main; assert main('{device}')['AALSTM'] > 90"
+        script = (
+            f"from examples.two_aspects import compare; assert compare('{device}')['AALSTM'] > 90"
+        )
         self.run("two aspects, above 90%", [PYTHON, "-W", "error:AALSTM", "-c", script])
         fewer = ["--sentences", 32] if self.rehearse else []
-        self.run("an epoch", [PYTHON, "-m", "bench.epoch", "--device", device, *fewer])
+        self.run("an epoch", [PYTHON, "-m", "bench.epoch", "--device", device, "--no-loop", *fewer])
 
     def command(self):
         """`aalstm train` on the card, with the absa extra; the CPU kernel on many threads."""
@@ -234,6 +252,8 @@ STAGES = [
     "steps",
     "sanitizer",
     "batches",
+    "models",
+    "inference",
     "batches32",
     "shapes",
     "plain",
@@ -245,7 +265,7 @@ GROUPS = {
     "": STAGES,
     "tests": ["tests", "triton"],
     "sanitizer": ["sanitizer"],
-    "benchmark": ["paper", "batches", "batches32", "shapes", "plain"],
+    "benchmark": ["paper", "batches", "models", "inference", "batches32", "shapes", "plain"],
 }
 
 

@@ -2,22 +2,25 @@
 
 import dataclasses
 import json
+import re
+import statistics
 
 import pytest
 import torch
 
 from aalstm_cuda import AALSTM
 from aalstm_cuda.backends.cpu import CpuKernel
+from aalstm_cuda.backends.cuda import ALGORITHMS
 from bench import __main__ as cli
-from bench import manual
+from bench import epoch, h100, manual
 from bench.batches import make_batches
-from bench.cases import RESTAURANT_LENGTHS, SUITES, Case
+from bench.cases import MODELS, RESTAURANT_LENGTHS, SUITES, Case
 from bench.contenders import make_run
 from bench.loop import loop_forward
 from bench.machine import describe
 from bench.measure import measure
 
-from .. import emulator
+from .. import emulator, gpu_check
 from ..helpers.problems import assert_same
 from ..helpers.targets import INTERPRETED
 
@@ -161,3 +164,48 @@ def test_the_grid_of_batches_runs_in_miniature_on_the_emulator(tmp_path, monkeyp
     assert [list(record["results"]) for record in records] == [["cuda", "lstm"]] * len(small)
     assert "one_block" in kernel.algorithms_run()
     assert (tmp_path / "gpu-batches.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_models_have_the_shapes_that_the_h100_ran():
+    def shape(case):
+        sizes = case.steps, case.batch, case.input_size, case.hidden, case.layers, case.projection
+        return case.name, *sizes, case.bidirectional, bool(case.lengths)
+
+    assert {shape(model) for model in MODELS} == {shape(run.case) for run in h100.models()}
+    assert len(SUITES["gpu-models"]) == 16 * 8
+    assert (
+        round(statistics.geometric_mean(run.speeds["training"] for run in h100.models()), 1) == 2.7
+    )
+
+
+@pytest.mark.gpu
+def test_the_models_run_in_miniature(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("bench.timing.interleave", lambda runs, *_: {n: [1, 1] for n in runs})
+    monkeypatch.setattr("bench.machine.peak_flops", lambda *_: 1e9)
+    small = {"steps": 2, "batch": 2, "hidden": 8, "inputs": 8, "layers": 1}
+    cases = [
+        dataclasses.replace(
+            case, **small, lengths=case.lengths and (2, 1), projection=case.projection and 4
+        )
+        for case in SUITES["gpu-models"]
+        if case.name.startswith(("tagger", "projected", "policy")) and not case.graph
+    ]
+    monkeypatch.setitem(SUITES, "gpu-models", cases)
+    monkeypatch.setattr("sys.argv", ["bench", "gpu-models", "--device=cuda", f"--out={tmp_path}"])
+    cli.main()
+    assert "Training: The geometric mean of the 6 cases is 1.0x" in capsys.readouterr().out
+
+
+def test_the_epoch_can_leave_out_the_loop(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["epoch", "--sentences=2", "--no-loop"])
+    monkeypatch.setattr("bench.timing._SHORTEST_SAMPLE", 0)
+    epoch.main()
+    assert re.findall(r"(.*): .* s an epoch", capsys.readouterr().out) == ["AALSTM", "nn.LSTM"]
+
+
+def test_racecheck_is_given_every_algorithm_but_not_in_16_bits(tmp_path, monkeypatch):
+    check = gpu_check.Check(tmp_path, rehearse=False)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr(check, "run_together", lambda commands, **_: commands)
+    without = {name for name, command in check.sanitizer().items() if "bits=16" in command[-1]}
+    assert without == {f"racecheck {algorithm}" for algorithm in ALGORITHMS}

@@ -1,4 +1,5 @@
 import gzip
+import re
 import sys
 
 import pytest
@@ -66,7 +67,7 @@ def test_vectors(tmp_path):
 @pytest.mark.slow
 def test_only_the_aspect_aware_model_tells_two_aspects_apart():
     torch.use_deterministic_algorithms(False)
-    scores = two_aspects.main()
+    scores = two_aspects.compare()
     assert scores["nn.LSTM"] == 50
     assert scores["AALSTM"] > 90
 
@@ -130,3 +131,13 @@ def test_the_plain_lstm_trains_on_a_gpu_too(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["", *files, "--model=lstm", "--epochs=20", "--device=cuda"])
     train.main()
     assert capsys.readouterr().out.endswith("100.00%\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_demo_times_and_trains_on_a_gpu_if_there_is_one(device):
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("there is a GPU")
+    dry_run = ["make", "--dry-run", "--assume-old=.venv/for-demo", f"BIN={native.SCRIPTS}", "demo"]
+    chosen = re.findall(r"(bench|two_aspects) .*--device (\w+)", native.run(dry_run).stdout)
+    assert chosen == [("bench", device), ("two_aspects", device)]
