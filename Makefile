@@ -42,7 +42,7 @@ test-quick: .venv/installed
 test-torch: .venv/for-demo
 	$(BIN)/python -m venv --clear build/other-torch
 	build/other-torch/bin/python -m pip install "$(WITH)" $(TEST_TOOLS)
-	build/other-torch/bin/python -m pytest -n 2 --dist worksteal tests/layer tests/pytorch \
+	build/other-torch/bin/python -m pytest -n 2 --dist worksteal tests/layer tests/pytorch tests/switch \
 		-m "not target(simulated=True)"
 
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64: Debian's g++-aarch64-linux-gnu and qemu-user.

@@ -6,6 +6,7 @@ from .cell import AALSTMCell
 from .layer import AALSTM
 from .lstm import LSTM, LSTMCell
 from .replacement import replace_lstms, restore_lstms
+from .switch import disable, enable
 
 __all__ = [
     "AALSTM",
@@ -13,6 +14,8 @@ __all__ = [
     "AALSTMCell",
     "LSTMCell",
     "available_backends",
+    "disable",
+    "enable",
     "replace_lstms",
     "restore_lstms",
 ]

@@ -85,6 +85,7 @@ class Call(NamedTuple):
     batch_first: bool = False  # for both x and y
     extras: Extras | None = None
     is_one_step: bool = False  # a cell's call, whose tensors have no dimension of T or of D
+    tf32_switch: str = "rnn"  # which of torch's: a cell follows "matmul", as torch's own does
 
     def inputs(self) -> list[Tensor | None]:
         inputs = [self.x, self.aspect, self.h0, self.c0]
@@ -113,16 +114,23 @@ class Call(NamedTuple):
             )
         named = name_inputs(inputs, len(self.weights))
         return Call(
-            *named, self.dtype, self.c_dtype, lengths, self.batch_first, extras, self.is_one_step
+            *named,
+            self.dtype,
+            self.c_dtype,
+            lengths,
+            self.batch_first,
+            extras,
+            self.is_one_step,
+            self.tf32_switch,
         )
 
     def without_tensors(self) -> "Call":
         """What `with_tensors` needs to make it again."""
         if self.extras is not None or isinstance(self.lengths, (DeviceLengths, Packing)):
-            return self.with_tensors([None] * (4 + 7 * len(self.weights)), [None] * 4)
+            return self.with_tensors([None] * input_count(len(self.weights)), [None] * 4)
         return Call(*_NO_INPUTS[len(self.weights)], *self.settings())
 
-    def settings(self) -> tuple[Any, Any, Any, Any, Any, Any]:
+    def settings(self) -> tuple[Any, Any, Any, Any, Any, Any, Any]:
         """The fields after the inputs. Under torch 2.6, Dynamo cannot slice a NamedTuple."""
         return (
             self.dtype,
@@ -131,21 +139,33 @@ class Call(NamedTuple):
             self.batch_first,
             self.extras,
             self.is_one_step,
+            self.tf32_switch,
         )
 
     def map_inputs(self, function: Callable[[Tensor], Tensor]) -> "Call":
         return self.with_tensors(map_present(function, self.inputs()))
 
 
+_SHARED, _PER_DIRECTION = Call._fields.index("weights"), len(Weights._fields)
+
+
+def input_count(directions: int, projects: bool = False) -> int:
+    return _SHARED + directions * (_PER_DIRECTION + projects)
+
+
+_SECOND, _THIRD = input_count(1), input_count(2)  # where such a direction's weights would start
+
+
 def name_inputs(inputs: Sequence[Any], directions: int) -> tuple[Any, Any, Any, Any, Any, Any]:
     """The first six fields of a `Call`."""
-    weights: tuple[Weights, ...] = (Weights(*inputs[4:11]),)
-    if directions == 2:
-        weights += (Weights(*inputs[11:18]),)
-    return inputs[0], inputs[1], inputs[2], inputs[3], weights, tuple(inputs[4 + 7 * directions :])
+    x, aspect, h0, c0 = inputs[:_SHARED]
+    forward = Weights(*inputs[_SHARED:_SECOND])
+    if directions == 1:
+        return x, aspect, h0, c0, (forward,), tuple(inputs[_SECOND:])
+    return x, aspect, h0, c0, (forward, Weights(*inputs[_SECOND:_THIRD])), tuple(inputs[_THIRD:])
 
 
-_NO_INPUTS = {count: name_inputs([None] * (4 + 7 * count), count) for count in (1, 2)}
+_NO_INPUTS = {count: name_inputs([None] * input_count(count), count) for count in (1, 2)}
 
 
 def map_present(function: Callable[[Tensor], Tensor], tensors: Inputs) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _internals, _operators
+from . import _internals, _operators, _watching
 from ._call import Call, DeviceLengths, Outputs
 from ._transforms import reference_gradients
 from .backends import KERNELS
@@ -21,7 +21,7 @@ def run_fused(backend: str, call: Call, inputs: list[Any], by_operator: bool = F
     if by_operator:
         with _internals.below_autograd():
             return _operators.layer(backend, call)
-    return KERNELS[backend].forward(call, False)[:3]
+    return KERNELS[backend].forward(call, False).outputs()
 
 
 class FusedLayer(torch.autograd.Function):
@@ -45,7 +45,7 @@ class FusedLayer(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
         reserve, call = saved[0], ctx.call.with_tensors(saved[1:-4], saved[-4:])
-        is_watched = _operators.needs_operator(saved + grads)
+        is_watched = _watching.is_watched(saved + grads)
         if _internals.is_backward_transformed(grads, is_watched):
             return None, *reference_gradients(call, grads, wanted)
         if is_watched:

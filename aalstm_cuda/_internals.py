@@ -8,21 +8,26 @@ tests/pytorch/test_private_names.py has a test for each.
 
 import sys
 import traceback
+import types
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
+from torch.utils._device import DeviceContext
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 is_under_torch_func = torch._C._are_functorch_transforms_active
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing  # which torch.compile cannot follow
 
 cudnn_is_enabled = torch._C._get_cudnn_enabled  # torch.backends.cudnn.enabled
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 _RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 _HAS_FP32_PRECISION = hasattr(torch._C, "_get_fp32_precision_getter")  # from 2.9
@@ -48,6 +53,123 @@ def set_fp32_precision(operation: str, precision: str) -> None:
         (backends.cudnn if operation == "rnn" else backends.cuda.matmul).allow_tf32 = (
             precision == "tf32"
         )
+
+
+def cudnn_takes(dtype: torch.dtype) -> bool:
+    """Whether torch gives a recurrent layer on a GPU to cuDNN, if its input has this dtype."""
+    return cudnn_is_enabled() and (dtype != torch.bfloat16 or _RELEASE >= (2, 10))
+
+
+def onednn_takes(dtype: torch.dtype) -> bool:
+    """Likewise on a CPU, for an LSTM that is neither packed nor projected."""
+    if not (torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()):
+        return False
+    if dtype == torch.float16:
+        return not torch.is_grad_enabled() and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def autocast_settings(kind: str) -> tuple[object, ...] | None:
+    """All that those two and autocast itself depend on, or None if it is off."""
+    if not (_is_any_autocast_enabled() and torch.is_autocast_enabled(kind)):
+        return None
+    libraries = cudnn_is_enabled(), torch._C._get_mkldnn_enabled()
+    return torch.get_autocast_dtype(kind), torch.is_grad_enabled(), *libraries
+
+
+def takes_even_packing_as_dense() -> bool:
+    """On a CPU, whether torch unpacks a PackedSequence whose sequences all have one length."""
+    return _RELEASE >= (2, 13)
+
+
+def has_only_a_default_device() -> bool:
+    """Of the torch function modes."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return all(isinstance(mode, DeviceContext) for mode in modes)
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def has_saved_tensor_hooks() -> bool:
+    if _RELEASE >= (2, 8):
+        return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
+
+
+def _aten(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def composite_kernel(name: str) -> Callable[..., Any]:
+    """What torch runs at autograd's key for that operator of aten.
+
+    `decompose` alone would prefer a loop in Python that is meant for compilers, and not cuDNN.
+    """
+    operator, keys = _aten(name), torch._C.DispatchKey
+    run, composite, python = operator._op_dk, keys.CompositeImplicitAutograd, keys.PythonDispatcher
+    is_included = torch._C._dispatch_tls_is_dispatch_key_included
+
+    def kernel(*arguments: Any) -> Any:
+        return operator.decompose(*arguments) if is_included(python) else run(composite, *arguments)
+
+    return kernel
+
+
+def device_kernel(name: str) -> Callable[..., Any]:
+    """What it runs after the key BackendSelect. Its first argument is the call's set of keys."""
+    keys, redispatch = torch._C.DispatchKey, _aten(name).redispatch
+    later = torch._C._dispatch_keyset_full_after(keys.BackendSelect).add(keys.PythonDispatcher)
+    return lambda keyset, *arguments: redispatch(keyset & later, *arguments)
+
+
+def forget_dispatches(name: str) -> None:
+    """The compilers' dispatcher remembers which kernel each key led to."""
+    _aten(name)._dispatch_cache.clear()
+
+
+def with_operators(forward: Function, **operators: Callable[..., Any]) -> Function:
+    """One of torch.nn's `forward` methods, to the letter, but calling these in place of torch's."""
+    names = {**forward.__globals__, "_VF": types.SimpleNamespace(**operators)}
+    twin: Any = types.FunctionType(forward.__code__, names, None, forward.__defaults__)
+    return twin  # type: ignore[no-any-return]
+
+
+def flat_weights(lstm: torch.nn.LSTM) -> list[Any]:
+    """Those that its `forward` would hand to the operator now."""
+    if torch.compiler.is_dynamo_compiling():  # which cannot follow the module's weak references
+        return [getattr(lstm, name) for name in lstm._flat_weights_names]
+    lstm._update_flat_weights()
+    return lstm._flat_weights
+
+
+def without_dynamo(function: Function) -> Function:
+    """As torch.compiler.disable, which would import the compiler and take ten times as long.
+
+    Dynamo breaks its graph at any nn.LSTM, and would then compile each function beneath that.
+    """
+    frames: Any = torch._C._dynamo.eval_frame
+    set_callback = frames.set_eval_frame
+
+    def disabled(*arguments: Any) -> Any:
+        callback = set_callback(None)
+        try:
+            return function(*arguments)
+        finally:
+            set_callback(callback)
+
+    if _RELEASE >= (2, 7):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(disabled.__code__, frames._FrameExecStrategy(skip, skip))
+    else:
+        frames.skip_code(disabled.__code__)
+    return disabled  # type: ignore[return-value]
 
 
 def is_exporting_onnx() -> bool:
@@ -177,3 +299,5 @@ def mark_constant(function: Callable[..., object]) -> None:
 
 
 mark_constant(_refuse_onnx)
+mark_constant(cudnn_takes)
+mark_constant(onednn_takes)

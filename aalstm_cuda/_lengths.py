@@ -48,7 +48,7 @@ def checked_index(given: Integers, sentences: int, device: torch.device) -> Tens
 def checked_packing(packed: PackedSequence) -> Packing:
     data, batch_sizes, _, ranks = packed
     sizes = batch_sizes.tolist()
-    if not sizes or sum(sizes) != data.shape[0] or sizes != sorted(sizes, reverse=True):
+    if not _are_batch_sizes(sizes, data.shape[0]):
         raise ValueError(
             f"input.batch_sizes is {sizes}, expected counts that never rise and that add up to "
             f"the {data.shape[0]} rows of input.data"
@@ -56,6 +56,19 @@ def checked_packing(packed: PackedSequence) -> Packing:
     ranks = None if ranks is None else ranks.to(data.device)
     is_traced = not torch.compiler.is_compiling() and _internals.is_jit_tracing()
     return Packing(tuple(sizes), ranks, batch_sizes if is_traced else None)
+
+
+def packing_of(batch_sizes: Tensor, rows: int, batch: int) -> Packing | None:
+    """Of a batch in the order of its ranks, as torch's operator has it; None if it is not one."""
+    if not (batch_sizes.is_cpu and batch_sizes.dtype == torch.int64 and batch_sizes.dim() == 1):
+        return None
+    sizes = batch_sizes.tolist()
+    is_sound = _are_batch_sizes(sizes, rows) and sizes[0] == batch and sizes[-1] > 0
+    return Packing(tuple(sizes), None) if is_sound else None
+
+
+def _are_batch_sizes(sizes: list[int], rows: int) -> bool:
+    return len(sizes) > 0 and sum(sizes) == rows and sizes == sorted(sizes, reverse=True)
 
 
 def on_device(lengths: HostLengths | DeviceLengths, steps: int, device: torch.device) -> Tensor:

@@ -14,3 +14,8 @@ def module_state(state: dict[str, Any]) -> dict[str, Any]:
 def traced_presence(is_present: list[int], tensor_count: int) -> list[int]:
     """An early trace has no entries for the projections, which are the last of its tensors."""
     return [*is_present, *[1] * (tensor_count - sum(is_present))]
+
+
+def drop_in_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.2 cached the shapes of an LSTM's or an LSTMCell's weights."""
+    return {name: value for name, value in state.items() if name != "_shapes_by_suffix"}

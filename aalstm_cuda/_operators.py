@@ -20,6 +20,7 @@ from ._call import (
     OutputGradients,
     Outputs,
     Packing,
+    input_count,
     name_inputs,
 )
 from ._padding import Padded
@@ -44,19 +45,10 @@ library.define(  # Nothing reads y either.
     f"bool[] wanted, {EXTRAS}) -> Tensor[]"
 )
 
-_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter, type(None)])
-
-
-def needs_operator(tensors: Sequence[Any]) -> bool:
-    """Whether a compiler, tracer, mode or subclass must see the call. The first is never None."""
-    return (
-        torch.compiler.is_compiling()
-        or not _PLAIN_TYPES.issuperset(map(type, tensors))
-        or tensors[0].is_meta
-        or torch.overrides.has_torch_function_unary(tensors[0])  # of a plain tensor: a mode
-        or _internals.count_dispatch_modes() > 0
-        or _internals.is_jit_tracing()
-    )
+# By the number of inputs.
+_DIRECTIONS = {
+    input_count(count, projects): count for count in (1, 2) for projects in (False, True)
+}
 
 
 def as_arguments(backend: str, padded: Call) -> tuple[Any, ...]:
@@ -64,17 +56,17 @@ def as_arguments(backend: str, padded: Call) -> tuple[Any, ...]:
     if padded.c0 is None and padded.c_dtype != padded.dtype:
         directions, _, batch, hidden = sizes(padded)
         zeros = padded.x.new_zeros(directions, batch, hidden, dtype=padded.c_dtype)
-        inputs = padded.inputs()
-        return [*inputs[:3], zeros, *inputs[4:]], lengths_of(padded), backend
+        x, aspect, h0, _, *weights = padded.inputs()
+        return [x, aspect, h0, zeros, *weights], lengths_of(padded), backend
     return padded.inputs(), lengths_of(padded), backend
 
 
 def as_call(inputs: Inputs, lengths: Tensor | None, extras: Sequence[Any]) -> Call:
     """The inverse. The dispatcher leaves out the last arguments if they are the defaults."""
-    if len(inputs) not in (11, 12, 18, 20) or inputs[0] is None:
+    if len(inputs) not in _DIRECTIONS or inputs[0] is None:
         raise ValueError(f"got {len(inputs)} inputs, expected x and those of 1 or 2 directions")
-    x, *_ = named = name_inputs(inputs, 1 + (len(inputs) >= 18))
-    c_dtype = (x if inputs[3] is None or x.itemsize > 2 else inputs[3]).dtype
+    x, _, _, c0, *_ = named = name_inputs(inputs, _DIRECTIONS[len(inputs)])
+    c_dtype = (x if c0 is None or x.itemsize > 2 else c0).dtype
     on_device = None if lengths is None else DeviceLengths(lengths)
     return Call(*named, x.dtype, c_dtype, on_device, False, Extras(*extras) if extras else None)
 
@@ -88,8 +80,7 @@ def layer(backend: str, padded: Call) -> Outputs:
 
 def forward(backend: str, padded: Call) -> Results:
     arguments = *as_arguments(backend, padded), *(padded.extras or ())
-    y, h_n, c_n, reserve = torch.ops.aalstm.layer_forward.default(*arguments, release=__version__)
-    return y, h_n, c_n, reserve, None
+    return Results(*torch.ops.aalstm.layer_forward.default(*arguments, release=__version__))
 
 
 def backward(
@@ -102,7 +93,7 @@ def backward(
     """Of any call, since a forward pass that nothing was watching need not have been padded."""
     padded = Padded(call)
     if isinstance(call.lengths, Packing):  # whose reserve has no room for the padding
-        reserve = forward(backend, padded.call)[3]
+        reserve = forward(backend, padded.call).reserve
     grads = [None if grads[0] is None else padded.pad(grads[0]), *grads[1:]]
     arguments = *as_arguments(backend, padded.call), None, reserve, grads, wanted
     found = iter(torch.ops.aalstm.layer_backward.default(*arguments, *call.extras or ()))
@@ -111,17 +102,26 @@ def backward(
 
 
 def _layer(inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any, **_: str) -> Any:
-    return KERNELS[backend].forward(as_call(inputs, lengths, extras), False)[:3]
+    return KERNELS[backend].forward(as_call(inputs, lengths, extras), False).outputs()
 
 
 def _layer_forward(
     inputs: Inputs, lengths: Tensor | None, backend: str, *extras: Any, **_: str
 ) -> Any:
-    return KERNELS[backend].forward(as_call(inputs, lengths, extras), True)[:4]
+    results = KERNELS[backend].forward(as_call(inputs, lengths, extras), True)
+    return *results.outputs(), results.reserve
 
 
-def _layer_backward(inputs: Inputs, lengths: Tensor | None, backend: str, *rest: Any) -> Any:
-    _, reserve, grads, wanted, *extras = rest
+def _layer_backward(
+    inputs: Inputs,
+    lengths: Tensor | None,
+    backend: str,
+    y: Tensor | None,
+    reserve: Tensor,
+    grads: OutputGradients,
+    wanted: Sequence[bool],
+    *extras: Any,
+) -> Any:
     call, grads = as_call(inputs, lengths, extras), _internals.without_lazy_zeros(grads)
     return [g for g in KERNELS[backend].backward(call, reserve, grads, wanted) if g is not None]
 
@@ -139,8 +139,17 @@ def _fake_layer_forward(
     return *empty_outputs(call), KERNELS[backend].empty_reserve(call)
 
 
-def _fake_layer_backward(inputs: Inputs, lengths: Tensor | None, backend: str, *rest: Any) -> Any:
-    return [g for g in empty_gradients(as_call(inputs, lengths, ()), rest[3]) if g is not None]
+def _fake_layer_backward(
+    inputs: Inputs,
+    lengths: Tensor | None,
+    backend: str,
+    y: Tensor | None,
+    reserve: Tensor,
+    grads: OutputGradients,
+    wanted: Sequence[bool],
+    *extras: Any,
+) -> Any:
+    return [g for g in empty_gradients(as_call(inputs, lengths, ()), wanted) if g is not None]
 
 
 for _name, _real, _fake in (

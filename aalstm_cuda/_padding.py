@@ -37,7 +37,9 @@ class Padded:
             map_present(self.pad, [call.h0, call.c0]) if given.is_one_step else (call.h0, call.c0)
         )
         inputs = self.pad(call.x), call.aspect, h0, c0, call.weights, call.weight_hr
-        self.call = Call(*inputs, call.dtype, call.c_dtype, lengths, False, call.extras)
+        self.call = Call(
+            *inputs, call.dtype, call.c_dtype, lengths, False, call.extras, False, call.tf32_switch
+        )
 
     def pad(self, tokens: Tensor) -> Tensor:
         """From the given call's layout to (..., T, B, size)."""

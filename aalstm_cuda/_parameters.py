@@ -41,13 +41,36 @@ def direction_shapes(input_size: int, hidden_size: int, bias: bool, proj_size: i
     }
 
 
-class RecurrentModule(nn.Module):
-    """Reads and checks the parameters for each suffix: `_l0_reverse`, say, or none in a cell."""
+class AspectModule(nn.Module):
+    """Makes, reads and checks the parameters of each suffix, such as `_l0`; a cell has none."""
 
-    input_size: int
-    hidden_size: int
-    backend: str
-    _shapes_by_suffix: dict[str, Shapes]
+    weight_ap: nn.Parameter | None
+    _lacks_values: bool  # built on the meta device, or with torch.nn.init switched off
+
+    def __init__(
+        self,
+        hidden_size: int,
+        aspect_size: int,
+        shapes_by_suffix: dict[str, Shapes],
+        device: torch.device | str | int | None,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__()
+        self.hidden_size, self.aspect_size = hidden_size, aspect_size
+        self._shapes_by_suffix = shapes_by_suffix
+
+        def new(shape: tuple[int, ...]) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+        # All of nn.LSTM's parameters come first, so that one seed gives them the values it would.
+        for aspect_turn in (False, True):
+            for suffix, shapes in shapes_by_suffix.items():
+                for name, shape in shapes.items():
+                    if (name in ASPECT_NAMES) == aspect_turn:
+                        self.register_parameter(name + suffix, new(shape))
+        projected = aspect_size != hidden_size
+        self.register_parameter("weight_ap", new((hidden_size, aspect_size)) if projected else None)
+        self.reset_parameters()
 
     def _current(self, name: str) -> Any:
         """Looked up on every call, which is how parametrisations and functional_call get in."""
@@ -79,12 +102,8 @@ class RecurrentModule(nn.Module):
                 tensors[index] = tensor
         return Weights(*tensors)
 
-    def _take_aspect(
-        self, operands: Operands, aspect: Tensor | None, batch: tuple[int, ...]
-    ) -> Tensor | None:
+    def _take_aspect(self, operands: Operands, aspect: Tensor, batch: tuple[int, ...]) -> Tensor:
         """The aspect with H elements. `batch` is (B,), or () for unbatched input."""
-        if aspect is None:
-            return None
         if aspect is REQUIRED:
             raise TypeError("the argument 'aspect' is missing; aspect=None runs a plain LSTM")
         size: Any = self.aspect_size
@@ -100,38 +119,6 @@ class RecurrentModule(nn.Module):
             return aspect
         shape = (self.hidden_size, size)
         return linear(aspect, operands.take("weight_ap", projection, shape))
-
-
-class AspectModule(RecurrentModule):
-    """Makes and initialises those parameters with the aspect's, and `weight_ap`."""
-
-    weight_ap: nn.Parameter | None
-    _lacks_values: bool  # built on the meta device, or with torch.nn.init switched off
-
-    def __init__(
-        self,
-        hidden_size: int,
-        aspect_size: int,
-        shapes_by_suffix: dict[str, Shapes],
-        device: torch.device | str | int | None,
-        dtype: torch.dtype | None,
-    ) -> None:
-        super().__init__()
-        self.hidden_size, self.aspect_size = hidden_size, aspect_size
-        self._shapes_by_suffix = shapes_by_suffix
-
-        def new(shape: tuple[int, ...]) -> nn.Parameter:
-            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
-
-        # All of nn.LSTM's parameters come first, so that one seed gives them the values it would.
-        for aspect_turn in (False, True):
-            for suffix, shapes in shapes_by_suffix.items():
-                for name, shape in shapes.items():
-                    if (name in ASPECT_NAMES) == aspect_turn:
-                        self.register_parameter(name + suffix, new(shape))
-        projected = aspect_size != hidden_size
-        self.register_parameter("weight_ap", new((hidden_size, aspect_size)) if projected else None)
-        self.reset_parameters()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_migrations.module_state(state))

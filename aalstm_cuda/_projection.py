@@ -1,8 +1,12 @@
 """proj_size on a kernel that has no projection, as a plain layer whose state is not projected.
 
 With m = o * tanh(c) and h = weight_hr m, the gates see (weight_hh weight_hr) m. So only the results
-need projecting, and no step does. An initial h has no m. It starts in P further units, which have
-no weights of their own and so hold zeros after the first step: h = [weight_hr, I] m.
+need projecting, and no step does. An initial h has no m. It starts in P further units, which hold
+zeros after the first step: h = [weight_hr, I] m.
+
+Zero weights would not keep those units at zero, since an infinite input times zero is NaN. So for a
+real unit's sum z, their input and forget gates see z - K, and their output gate -z - K. Whatever z
+is, either c or the output gate is then exactly zero, and no gradient passes.
 """
 
 from typing import Any
@@ -13,6 +17,8 @@ from torch.nn.functional import linear, pad
 
 from ._call import NO_EXTRAS, Call, Outputs, Packing, Weights
 from ._lengths import on_device
+
+_K = 2.0**13  # far past where any sigmoid underflows, and within float16
 
 
 def can_fold(call: Call) -> bool:
@@ -61,15 +67,28 @@ def _folded(call: Call, hidden: int) -> tuple[Call, list[Tensor]]:
         by_gate = tensor.unflatten(0, (-1, hidden))
         return pad(by_gate, (0, 0) * (tensor.dim() - 1) + (0, further)).flatten(0, 1)
 
+    def shut_weight(weight: Tensor) -> Tensor:
+        if not further:
+            return weight
+        row = weight[:1].detach()
+        rows = torch.stack([row, row, row, -row]).expand(-1, further, -1)  # i, f, g and o
+        return torch.cat([weight.unflatten(0, (4, hidden)), rows], 1).flatten(0, 1)
+
+    def shut_bias(bias: Tensor | None, like: Tensor) -> Tensor | None:
+        if not further:
+            return bias
+        by_gate = like.new_zeros(4, hidden) if bias is None else bias.unflatten(0, (4, hidden))
+        return pad(by_gate, (0, further), value=-_K).flatten()
+
     if call.h0 is not None:
         m0 = pad(call.h0, (hidden, 0))
         identity = torch.eye(further, device=call.x.device, dtype=to_h[0].dtype)
         to_h = [torch.cat([each, identity], dim=1) for each in to_h]
     weights = [
         Weights(
-            more_rows(w.weight_ih),
-            more_rows(w.weight_hh) @ matrix,
-            more_rows(w.bias_ih),
+            shut_weight(w.weight_ih),
+            shut_weight(w.weight_hh @ matrix),
+            shut_bias(w.bias_ih, w.weight_ih),
             more_rows(w.bias_hh),
             more_rows(more_columns(w.weight_aa)),
             None if w.weight_ha is None else more_rows(w.weight_ha) @ matrix,

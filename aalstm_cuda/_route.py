@@ -2,10 +2,9 @@
 
 import torch
 
-from . import _internals, _projection, backends
+from . import _internals, _projection, _watching, backends
 from ._call import Call, Outputs
 from ._function import run_fused
-from ._operators import needs_operator
 from ._padding import Padded
 from ._tracing import run_visibly
 from .backends import reference
@@ -37,7 +36,7 @@ def _run_on(backend: str, requested: str, call: Call) -> Outputs:
 
     inputs = call.inputs()
     is_plain = call.extras is None and call.lengths is None
-    is_watched = needs_operator(inputs if is_plain else inputs + call.constants())
+    is_watched = _watching.is_watched(inputs if is_plain else inputs + call.constants())
     if is_watched or backend == "reference" or _internals.is_transformed():
         if call.is_one_step:  # which has no loop to hide, so they get its arithmetic
             return reference.cell(call)

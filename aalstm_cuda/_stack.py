@@ -1,13 +1,14 @@
 """The call of AALSTM and of LSTM: nn.LSTM's conventions, stacking, dropout and the regularisers."""
 
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from . import _regularisers, _route
-from ._call import Call, DeviceLengths, Extras, HostLengths, Lengths, Outputs, Weights
+from ._call import Call, DeviceLengths, Extras, HostLengths, Lengths, Outputs
+from ._layers import Layer, State, run_layers
 from ._lengths import (
     Integers,
     checked_index,
@@ -16,10 +17,8 @@ from ._lengths import (
     on_device,
     select_sequences,
 )
-from ._parameters import RecurrentModule, Shapes, direction_shapes
+from ._parameters import Shapes, direction_shapes
 from ._validation import Operands, check_backend, check_probability, check_rank, check_state_pair
-
-State = tuple[Tensor, Tensor]
 
 # nn.LSTM's optional settings, and their defaults.
 SETTINGS = {
@@ -48,7 +47,10 @@ def stack_shapes(
     }
 
 
-class Stack(RecurrentModule):
+class Stack(nn.Module):
+    input_size: int
+    hidden_size: int
+    backend: str
     num_layers: int
     proj_size: int
     batch_first: bool
@@ -57,6 +59,7 @@ class Stack(RecurrentModule):
     recurrent_dropout: float
     weight_dropout: float
     zoneout: float
+    _take_aspect: Callable[[Operands, Tensor, tuple[int, ...]], Tensor]  # if it is ever given one
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in REGULARISERS:  # which a schedule may set at any time, perhaps from a tensor
@@ -66,6 +69,7 @@ class Stack(RecurrentModule):
     def _run_stack(
         self,
         operands: Operands,
+        layers: list[Layer],
         input: Tensor | PackedSequence,
         hx: State | None,
         aspect: Tensor | None,
@@ -105,11 +109,20 @@ class Stack(RecurrentModule):
 
         batch = (rows,) if batched else ()
         state = None if hx is None else self._take_state(operands, hx, batch)
-        aspect = self._take_aspect(operands, aspect, batch)
-        if aspect is not None and not batched:
-            aspect = aspect.unsqueeze(0)
+        if aspect is not None:
+            aspect = self._take_aspect(operands, aspect, batch)
+            aspect = aspect if batched else aspect.unsqueeze(0)
         y, h_n, c_n = self._run(
-            operands, x, batch_first, rows, ragged, state, aspect, input_index, bool(return_cells)
+            operands,
+            layers,
+            x,
+            batch_first,
+            rows,
+            ragged,
+            state,
+            aspect,
+            input_index,
+            bool(return_cells),
         )
 
         if batched and not (return_cells or isinstance(input, PackedSequence)):
@@ -132,7 +145,7 @@ class Stack(RecurrentModule):
 
     def _take_state(self, operands: Operands, hx: State, batch: tuple[int, ...]) -> State:
         check_state_pair(hx)
-        count = len(self._shapes_by_suffix)
+        count = self.num_layers * (2 if self.bidirectional else 1)
         meaning = "(layers * directions, batch, size)" if batch else "(layers * directions, size)"
         h_size = self.proj_size or self.hidden_size
         h0 = operands.take("hx[0]", hx[0], (count, *batch, h_size), meaning)
@@ -142,6 +155,7 @@ class Stack(RecurrentModule):
     def _run(
         self,
         operands: Operands,
+        layers: list[Layer],
         x: Tensor,
         batch_first: bool,
         rows: int,
@@ -152,35 +166,24 @@ class Stack(RecurrentModule):
         return_cells: bool,
     ) -> Outputs:
         """All layers."""
-        h_n, c_n, h0, c0 = [], [], None, None
-        for layer in range(self.num_layers):
-            suffixes, is_last = (
-                layer_suffixes(layer, self.bidirectional),
-                layer == self.num_layers - 1,
-            )
-            if layer and self.training and self.dropout:  # steps first, as nn.LSTM draws it
-                x = nn.functional.dropout(x.transpose(0, int(batch_first)), self.dropout)
-                x = x.transpose(0, int(batch_first))
-            if state is not None:
-                own = slice(layer * len(suffixes), (layer + 1) * len(suffixes))
-                h0, c0 = state if self.num_layers == 1 else (state[0][own], state[1][own])
-            weights: tuple[Weights, ...] = ()
-            weight_hr: tuple[Tensor, ...] = ()
-            for suffix in suffixes:
-                w = self._take_weights(operands, suffix, aspect is not None)
-                drops = self.training and self.weight_dropout
-                weights += (_regularisers.drop_weights(w, self.weight_dropout) if drops else w,)
-                if self.proj_size:
-                    weight_hr += (self._take_parameter(operands, "weight_hr", suffix),)
-            extras = self._extras(x, rows, None if layer else input_index, return_cells and is_last)
-            options = operands.dtype, operands.full_dtype, lengths, batch_first, extras
-            call = Call(x, aspect, h0, c0, weights, weight_hr, *options)
-            x, h, c = _route.run(self.backend, call)
-            if self.num_layers == 1:
-                return x, h, c
-            h_n.append(h)
-            c_n.append(c)
-        return x, torch.cat(h_n), torch.cat(c_n)
+        drops = self.training and self.weight_dropout
+        dtypes = operands.dtype, operands.full_dtype
+
+        def run(call: Call, index: int) -> Outputs:
+            weights = call.weights
+            if drops:
+                weights = tuple(
+                    [_regularisers.drop_weights(w, self.weight_dropout) for w in weights]
+                )
+            has_cells = return_cells and index == len(layers) - 1
+            extras = self._extras(call.x, rows, None if index else input_index, has_cells)
+            if drops or extras is not None:
+                inputs = call.x, aspect, call.h0, call.c0, weights, call.weight_hr
+                call = Call(*inputs, *dtypes, lengths, batch_first, extras)
+            return _route.run(self.backend, call)
+
+        dropout = self.dropout if self.training else 0
+        return run_layers(run, layers, x, state, aspect, dtypes, lengths, batch_first, dropout)
 
     def _extras(
         self, x: Tensor, rows: int, input_index: Tensor | None, return_cells: bool

@@ -23,7 +23,8 @@ def reference_gradients(
     call: Call, grads: OutputGradients, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """Runs the layer again through the reference, whose backward can itself be transformed."""
-    warn_of_reference("a backward pass that is itself differentiated or batched")
+    if call.aspect is not None or call.extras is not None:  # torch has none for a plain LSTM either
+        warn_of_reference("a backward pass that is itself differentiated or batched")
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Aliases, so that each argument gets only its own gradient even when one was computed from

@@ -75,10 +75,10 @@ class Operands:
         if dtype not in DTYPES:
             raise TypeError(f"the weights have dtype {dtype}, expected one of {DTYPES}")
         kind = "cpu" if weight.is_cpu else "cuda" if weight.is_cuda else device.type  # it is slow
-        self._autocast = dtype is not torch.float64 and is_autocasting(kind)  # it spares float64
-        if self._autocast:
+        self.autocasts = dtype is not torch.float64 and is_autocasting(kind)  # it spares float64
+        if self.autocasts:
             self.dtype = torch.get_autocast_dtype(kind)
-        self.full_dtype = torch.float32 if self._autocast else dtype
+        self.full_dtype = torch.float32 if self.autocasts else dtype
 
     def take_c(self, c: object, shape: tuple[int, ...], meaning: str = "") -> Tensor:
         """Under autocast it is float32, in which a state that is handed on keeps a long memory."""
@@ -98,6 +98,6 @@ class Operands:
             raise ValueError(f"{name} is on {tensor.device}, expected the layer's {self.device}")
         if tensor.dtype is self.full_dtype or tensor.dtype is self.dtype:
             return tensor
-        if self._autocast and tensor.dtype in DTYPES and tensor.dtype != torch.float64:
+        if self.autocasts and tensor.dtype in DTYPES and tensor.dtype != torch.float64:
             return tensor.to(self.dtype)
         raise ValueError(f"{name} has dtype {tensor.dtype}, expected the layer's {self.dtype}")

@@ -1,36 +1,41 @@
 """AALSTMCell: one step, for loops of the caller's own."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from ._call import Call, map_present
-from ._parameters import REQUIRED, AspectModule, RecurrentModule, direction_shapes
+from ._call import Call, Weights, map_present
+from ._layers import State
+from ._parameters import REQUIRED, AspectModule, direction_shapes
 from ._route import run
 from ._validation import Operands, check_backend, check_rank, check_size, check_state_pair
 
 
 def run_step(
-    cell: RecurrentModule,
+    backend: str,
     operands: Operands,
+    weights: Weights,
     input: Tensor,
-    hx: tuple[Tensor, Tensor] | None,
-    aspect: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """The call of AALSTMCell and of LSTMCell."""
+    hx: State | None,
+    take_aspect: Callable[[tuple[int, ...]], Tensor] | None = None,
+) -> State:
+    """The call of AALSTMCell, and of an LSTMCell that names its backend."""
     check_rank("input", input, (1, 2))
-    check_backend(cell.backend)
+    check_backend(backend)
     batch = (input.shape[0],) if input.dim() == 2 else ()
-    x = operands.take("input", input, (*batch, cell.input_size), "(..., input_size)")
-    h, c, shape = None, None, (*batch, cell.hidden_size)
+    x = operands.take("input", input, (*batch, weights.weight_ih.shape[1]), "(..., input_size)")
+    h, c, shape = None, None, (*batch, weights.weight_hh.shape[1])
     if hx is not None:
         check_state_pair(hx)
         h, c = operands.take("hx[0]", hx[0], shape), operands.take_c(hx[1], shape)
-    weights = cell._take_weights(operands, "", aspect is not None)
-    aspect = cell._take_aspect(operands, aspect, batch)
+    aspect = None if take_aspect is None else take_aspect(batch)
     if not batch:
         x, aspect, h, c = map_present(lambda tensor: tensor[None], (x, aspect, h, c))
     dtypes = operands.dtype, operands.full_dtype
-    _, h, c = run(cell.backend, Call(x, aspect, h, c, (weights,), (), *dtypes, is_one_step=True))
+    call = Call(x, aspect, h, c, (weights,), (), *dtypes, is_one_step=True, tf32_switch="matmul")
+    _, h, c = run(backend, call)
     # Copies, since a view could not be detached in place.
     return (h, c) if batch else (h[0].clone(), c[0].clone())
 
@@ -82,7 +87,10 @@ class AALSTMCell(AspectModule):
         aspect: Tensor | None = REQUIRED,
     ) -> tuple[Tensor, Tensor]:
         """Takes (B, input_size), or one unbatched row, and returns the next (h, c)."""
-        return run_step(self, Operands(self._current("weight_ih")), input, hx, aspect)
+        operands = Operands(self._current("weight_ih"))
+        weights = self._take_weights(operands, "", aspect is not None)
+        take_aspect = None if aspect is None else partial(self._take_aspect, operands, aspect)
+        return run_step(self.backend, operands, weights, input, hx, take_aspect)
 
     def extra_repr(self) -> str:
         text = f"{self.input_size}, {self.hidden_size}"

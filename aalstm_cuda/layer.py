@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from . import _internals
+from ._layers import Layer, State
 from ._lengths import Integers
 from ._parameters import ASPECT_NAMES, REQUIRED, AspectModule
-from ._stack import SETTINGS, Stack, State, stack_shapes
+from ._stack import SETTINGS, Stack, layer_suffixes, stack_shapes
 from ._validation import Operands, check_backend, check_flag, check_probability, check_size
 
 
@@ -152,4 +153,17 @@ class AALSTM(Stack, AspectModule):
             return_cells: Adds a third result: the last layer's c, laid out like the output.
         """
         operands = Operands(self._current("weight_ih_l0"))
-        return self._run_stack(operands, input, hx, aspect, lengths, input_index, return_cells)
+        layers = self._take_layers(operands, aspect is not None)
+        return self._run_stack(
+            operands, layers, input, hx, aspect, lengths, input_index, return_cells
+        )
+
+    def _take_layers(self, operands: Operands, has_aspect: bool) -> list[Layer]:
+        layers = []
+        for index in range(self.num_layers):
+            suffixes = layer_suffixes(index, self.bidirectional)
+            weights = tuple([self._take_weights(operands, each, has_aspect) for each in suffixes])
+            projected = suffixes if self.proj_size else []
+            weight_hr = [self._take_parameter(operands, "weight_hr", each) for each in projected]
+            layers.append(Layer(weights, tuple(weight_hr)))
+        return layers

@@ -1,48 +1,42 @@
 """LSTM and LSTMCell: torch's own classes, running on this package's kernels."""
 
-import sys
-from functools import cache, partial
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from . import _internals, backends
+from . import _internals, _migrations
+from ._aten import Server, or_torch
+from ._autocast import is_uneven, torchs_dtypes
+from ._call import Weights
+from ._layers import Layer, State, layers_of
 from ._lengths import Integers
-from ._parameters import RecurrentModule, direction_shapes
-from ._stack import Stack, State, stack_shapes
-from ._validation import Operands, check_backend
+from ._parameters import ASPECT_NAMES, direction_shapes
+from ._stack import Stack, stack_shapes
+from ._validation import Operands, check_backend, check_rank, check_state_pair
 from .cell import run_step
 
-_PLAIN_TYPES = (Tensor, nn.Parameter)
+_server = Server()
 
 
-def _run_plain(
-    lstm: Stack, weight: Tensor, input: Any, hx: State | None, lengths: Any, return_cells: bool
-) -> tuple[Any, ...]:
-    return lstm._run_stack(Operands(weight), input, hx, None, lengths, None, return_cells)
+def _either_lstm(x: Tensor, second: Any, *rest: Any) -> Any:
+    return (_server.packed_lstm if isinstance(second, Tensor) else _server.lstm)(x, second, *rest)
 
 
-# Dynamo breaks its graph at any nn.LSTM, and would then compile each function beneath that.
-# Made only when it is asked for, since making it imports Dynamo.
-_run_plain_without_dynamo = cache(partial(torch.compiler.disable, _run_plain))
+# torch's own methods, which call our server first, as they do under the switch.
+_forward = _internals.with_operators(nn.LSTM.forward, lstm=or_torch(_either_lstm, torch.lstm))
+_cell_forward = _internals.with_operators(
+    nn.LSTMCell.forward, lstm_cell=or_torch(_server.lstm_cell, torch.lstm_cell)
+)
 
 
-class _DropIn(RecurrentModule):
-    def _is_left_to_torch(self, weight: Tensor, x: object) -> bool:
-        """Where torch's own code does better: it is the one that its tools know, and it has kernels
-        for devices and dtypes for which this package has only slower code, or none."""
-        if type(x) not in _PLAIN_TYPES and isinstance(x, torch.fx.Proxy):
-            self._refuse("torch.fx.symbolic_trace")
-        return self.backend == "auto" and (
-            torch.compiler.is_compiling()
-            or type(weight) not in _PLAIN_TYPES
-            or type(x) not in _PLAIN_TYPES
-            or _internals.count_dispatch_modes() > 0
-            or _internals.is_jit_tracing()
-            or not backends.has_native_kernel(weight.device, weight.dtype)
-        )
+class _DropIn(nn.Module):
+    backend: str
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.drop_in_state(state))
 
     def __prepare_scriptable__(self) -> NoReturn:
         self._refuse("torch.jit.script")
@@ -91,43 +85,81 @@ class LSTM(Stack, _DropIn, nn.LSTM):
     ) -> None:
         settings = num_layers, bias, batch_first, dropout, bidirectional, proj_size
         super().__init__(input_size, hidden_size, *settings, device=device, dtype=dtype)
-        self._set_up(backend)
-        self.recurrent_dropout, self.weight_dropout = recurrent_dropout, weight_dropout
-        self.zoneout = zoneout
-
-    def _set_up(self, backend: str) -> None:
-        """Adds all that an nn.LSTM lacks."""
         check_backend(backend)
-        self.backend, self.recurrent_dropout, self.weight_dropout, self.zoneout = backend, 0, 0, 0
-        settings = self.num_layers, self.bias, self.bidirectional, self.proj_size
-        self._shapes_by_suffix = stack_shapes(self.input_size, self.hidden_size, *settings)
+        self.backend, self.zoneout = backend, zoneout
+        self.recurrent_dropout, self.weight_dropout = recurrent_dropout, weight_dropout
 
+    # The keywords have no defaults here, which ONNX's older exporter would pass by position.
     def forward(
-        self,
-        input: Tensor | PackedSequence,
-        hx: State | None = None,
-        *,
-        lengths: Integers | None = None,
-        return_cells: bool = False,
+        self, input: Tensor | PackedSequence, hx: State | None = None, **keywords: Any
     ) -> tuple[Any, ...]:
-        """Returns `output, (h_n, c_n)`. `lengths` and `return_cells` are as in `AALSTM`."""
-        weight = self._current("weight_ih_l0")
+        """Returns `output, (h_n, c_n)`. The keywords `lengths` and `return_cells` are AALSTM's."""
+        if isinstance(input, torch.fx.Proxy):
+            self._refuse("torch.fx.symbolic_trace")
+        lengths, return_cells = _named(**keywords)
         is_regularised = self.zoneout or (
             self.training and (self.recurrent_dropout or self.weight_dropout)
         )
-        x = input.data if isinstance(input, PackedSequence) else input
-        if (
-            lengths is None
-            and not (return_cells or is_regularised)
-            and not torch.compiler.is_dynamo_compiling()  # which may not follow torch's forward
-            and self._is_left_to_torch(weight, x)
-        ):
-            return nn.LSTM.forward(self, input, hx)
-        run: Any = _run_plain
-        if "torch._dynamo" in sys.modules and not torch.compiler.is_compiling():
-            run = _run_plain_without_dynamo()
-        results: tuple[Any, ...] = run(self, weight, input, hx, lengths, return_cells)
-        return results
+        is_compiling = torch.compiler.is_compiling()
+        if lengths is None and self.backend == "auto" and not (return_cells or is_regularised):
+            return (nn.LSTM.forward if is_compiling else _forward)(self, input, hx)
+        run = _run_ours if is_compiling else _run_ours_without_dynamo
+        return run(self, input, hx, lengths, return_cells)
+
+    def _take_layers(self, operands: Operands, flat: list[Any]) -> list[Layer]:
+        settings = self.num_layers, self.bias, self.bidirectional, self.proj_size
+        named = [
+            (name + suffix, shape)
+            for suffix, shapes in stack_shapes(self.input_size, self.hidden_size, *settings).items()
+            for name, shape in shapes.items()
+            if name not in ASPECT_NAMES
+        ]
+        pairs = zip(named, flat, strict=True)
+        flat = [operands.take(name, weight, shape) for (name, shape), weight in pairs]
+        return layers_of(flat, self.bias, 2 if self.bidirectional else 1, self.proj_size > 0)
+
+
+def _named(*, lengths: Integers | None = None, return_cells: bool = False) -> tuple[Any, bool]:
+    return lengths, return_cells
+
+
+def _run_ours(
+    lstm: LSTM, input: Any, hx: State | None, lengths: Integers | None, return_cells: bool
+) -> tuple[Any, ...]:
+    """A call that torch's operator cannot express, or that names its backend."""
+    flat = _internals.flat_weights(lstm)
+    operands = Operands(flat[0])
+    x, uneven = input, False
+    if isinstance(input, PackedSequence):
+        x, sizes = input.data, input.batch_sizes
+        uneven = operands.autocasts and is_uneven(len(x), len(sizes), int(sizes[:1].sum()))
+    as_h, as_c = _as_torch_would(operands, x, hx, False, uneven, lstm.proj_size > 0)
+    y, (h_n, c_n), *cells = lstm._run_stack(
+        operands, lstm._take_layers(operands, flat), input, hx, None, lengths, None, return_cells
+    )
+    return as_h(y), (as_h(h_n), as_c(c_n)), *[as_h(each) for each in cells]
+
+
+_run_ours_without_dynamo = _internals.without_dynamo(_run_ours)
+
+
+def _as_torch_would(
+    operands: Operands, x: Any, hx: Any, is_cell: bool, uneven: bool, projects: bool
+) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """Under autocast, gives `operands` torch's dtype, and returns what gives h and c theirs."""
+    if not operands.autocasts:
+        return _unchanged, _unchanged
+    check_rank("input", x, (1, 2, 3))
+    if hx is not None:
+        check_state_pair(hx)
+    c0 = hx[1] if hx is not None and isinstance(hx[1], Tensor) else x
+    kind = operands.device.type
+    operands.dtype, h, c = torchs_dtypes(kind, x.dtype, c0.dtype, is_cell, uneven, projects)
+    return lambda result: result.to(h), lambda result: result.to(c)
+
+
+def _unchanged(result: Any) -> Any:
+    return result
 
 
 class LSTMCell(_DropIn, nn.LSTMCell):
@@ -153,19 +185,25 @@ class LSTMCell(_DropIn, nn.LSTMCell):
         backend: str = "auto",
     ) -> None:
         super().__init__(input_size, hidden_size, bias, device, dtype)
-        self._set_up(backend)
-
-    def _set_up(self, backend: str) -> None:
-        """Adds all that an nn.LSTMCell lacks."""
         check_backend(backend)
         self.backend = backend
-        self._shapes_by_suffix = {
-            "": direction_shapes(self.input_size, self.hidden_size, self.bias)
-        }
 
     def forward(self, input: Tensor, hx: State | None = None) -> State:
         """Takes (B, input_size), or one unbatched row, and returns the next (h, c)."""
-        weight = self._current("weight_ih")
-        if self._is_left_to_torch(weight, input):
-            return nn.LSTMCell.forward(self, input, hx)
-        return run_step(self, Operands(weight), input, hx, None)
+        if isinstance(input, torch.fx.Proxy):
+            self._refuse("torch.fx.symbolic_trace")
+        if self.backend == "auto":
+            is_compiling = torch.compiler.is_compiling()
+            return (nn.LSTMCell.forward if is_compiling else _cell_forward)(self, input, hx)
+        given = Weights(
+            self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh, None, None, None
+        )
+        operands = Operands(given.weight_ih)
+        as_h, as_c = _as_torch_would(operands, input, hx, True, False, False)
+        shapes = direction_shapes(given.weight_ih.shape[-1], given.weight_hh.shape[-1], bias=True)
+        weights: Any = [
+            weight if weight is None else operands.take(name, weight, shapes[name])
+            for name, weight in zip(Weights._fields, given, strict=True)
+        ]
+        h, c = run_step(self.backend, operands, Weights(*weights), input, hx)
+        return as_h(h), as_c(c)

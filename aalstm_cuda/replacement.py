@@ -14,7 +14,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 _OURS: dict[type, type] = {nn.LSTM: LSTM, nn.LSTMCell: LSTMCell}
 _TORCHS = {ours: torchs for torchs, ours in _OURS.items()}
-_OUR_ATTRIBUTES = ("backend", "_shapes_by_suffix", *REGULARISERS)
+_OUR_ATTRIBUTES = ("backend", *REGULARISERS)
 
 
 def replace_lstms(model: Model, *, backend: str = "auto") -> Model:
@@ -22,6 +22,7 @@ def replace_lstms(model: Model, *, backend: str = "auto") -> Model:
 
     Only each module's class changes. Its parameters, hooks and parametrisations stay, so an
     existing optimiser goes on working. A warning names any module that was left alone.
+    `enable()` gives the same speed with no class changed.
 
     Example:
         >>> model = replace_lstms(nn.ModuleList([nn.LSTM(8, 32), nn.Linear(32, 2)]))
@@ -29,7 +30,7 @@ def replace_lstms(model: Model, *, backend: str = "auto") -> Model:
         True
     """
     check_backend(backend)
-    left = []
+    left, count = [], 0
     for name, module in _lstms_of(model):
         if isinstance(module, (LSTM, LSTMCell)):
             continue
@@ -38,8 +39,16 @@ def replace_lstms(model: Model, *, backend: str = "auto") -> Model:
         elif taken := [each for each in _OUR_ATTRIBUTES if hasattr(module, each)]:
             left.append(f"{name} has an attribute {taken[0]!r} of its own")
         else:
-            _change_class(module, _OURS)._set_up(backend)
+            _change_class(module, _OURS).backend, count = backend, count + 1
+            if isinstance(module, LSTM):
+                vars(module).update(dict.fromkeys(REGULARISERS, 0.0))
     _warn_of("replace_lstms", left)
+    if not (count or left):
+        warnings.warn(
+            "replace_lstms replaced nothing: the model holds no nn.LSTM or nn.LSTMCell of torch's. "
+            "If it builds them later, call aalstm_cuda.enable() instead",
+            stacklevel=2,
+        )
     return model
 
 

@@ -53,6 +53,9 @@ def main() -> None:
         print("No plot: matplotlib is not installed.")
     if any(record["case"]["contenders"][0] in record["failures"] for record in records):
         raise SystemExit("The layer itself failed in a case; see the table.")
+    if slower := report.wrongly_kept(records):
+        limit = report.LEAST_KEPT_SPEED
+        raise SystemExit(f"The rule kept these from cuDNN, at under {limit}x: {'; '.join(slower)}")
 
 
 if __name__ == "__main__":

@@ -153,8 +153,8 @@ def _gpu_batches() -> list[Case]:
 
 
 def _model(name: str, steps: int, batch: int, inputs: int, hidden: int, **options: Any) -> Case:
-    pair = ("lstm-cuda", "lstm")
-    return Case(name, pair, steps, batch, hidden, inputs=inputs, has_aspect=False, **options)
+    trio = ("lstm-cuda", "lstm", "drop-in")  # the last is left to cuDNN where the rule says so
+    return Case(name, trio, steps, batch, hidden, inputs=inputs, has_aspect=False, **options)
 
 
 # Roughly the sizes of well-known models.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from aalstm_cuda import _internals
+from aalstm_cuda.backends import KERNELS
 
 from . import machine, memory, timing
 from .batches import make_batches
@@ -25,6 +26,7 @@ def measure(case: Case, device: torch.device, threads: int, budget: float) -> Re
         _internals.set_fp32_precision("matmul", "tf32" if case.precision == "tf32" else "ieee")
 
     batches, runs, errors, failures = make_batches(case, device), {}, {}, {}
+    is_kept = False
     for name in case.contenders:
         try:
             contender = make_run(name, case, batches, device)
@@ -33,6 +35,8 @@ def measure(case: Case, device: torch.device, threads: int, budget: float) -> Re
             if contender.is_ours:
                 errors[name] = contender.check(runs[name])
             runs[name]()
+            if name == "drop-in" and device.type == "cuda":
+                is_kept = _runs_on_our_kernels(contender)
         except RuntimeError as error:  # one peer that cannot run should not cost the other figures
             runs.pop(name, None)
             failures[name] = str(error).strip().splitlines()[0]
@@ -61,8 +65,16 @@ def measure(case: Case, device: torch.device, threads: int, budget: float) -> Re
         "peak_gflops": peak / 1e9,
         "share_of_peak": ours and case.flops() * len(batches) / statistics.median(ours) / peak,
         "results": results,
+        "is_kept": is_kept,  # by the drop-in class, on a GPU, and not left to cuDNN
         "failures": failures,
     }
+
+
+def _runs_on_our_kernels(run: timing.Run) -> bool:
+    kernel: Any = KERNELS["cuda"]
+    kernel.algorithms_run()  # forgets those of earlier calls
+    run()
+    return bool(kernel.algorithms_run())
 
 
 def _quartiles(values: list[float]) -> dict[str, float]:

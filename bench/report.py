@@ -10,6 +10,7 @@ from .contenders import LABELS
 from .measure import Record
 
 GRIDS = ("gpu-batches", "plain", "plain-cell", "sizes")  # suites of batch and hidden sizes
+LEAST_KEPT_SPEED = 0.95
 
 HEADER = (
     "| case | threads | contender | ms a batch (quartiles) | our speed | share of peak | memory |\n"
@@ -57,6 +58,17 @@ def summaries(records: Sequence[Record]) -> str:
         kind = "Training" if record["case"]["backward"] else "Inference"
         kinds.setdefault(kind + " in a graph" * record["case"]["graph"], []).append(record)
     return "\n".join(f"{kind}: {summary(own)}" for kind, own in kinds.items())
+
+
+def wrongly_kept(records: Sequence[Record]) -> list[str]:
+    """The cases that the rule kept from cuDNN, though cuDNN was clearly the faster."""
+    return [
+        record["case"]["name"]
+        for record in records
+        if record["is_kept"]
+        and (results := record["results"]).keys() >= {"lstm", "drop-in"}
+        and results["lstm"]["ms"]["median"] < LEAST_KEPT_SPEED * results["drop-in"]["ms"]["median"]
+    ]
 
 
 def _threads(record: Record) -> str:

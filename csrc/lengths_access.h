@@ -1,13 +1,22 @@
 // Reads the `Lengths` of a call; see aalstm_cuda/_call.py.
 #pragma once
 
-#include <cstring>
 #include <limits>
 #include <vector>
 
 #include "tensor_access.h"
 
 namespace aalstm {
+
+inline py::handle host_lengths_type, device_lengths_type, packing_type;
+
+// Each module calls this as it is imported.
+inline void find_lengths_types() {
+  const py::module_ call = py::module_::import("aalstm_cuda._call");
+  host_lengths_type = py::object(call.attr("HostLengths")).release();
+  device_lengths_type = py::object(call.attr("DeviceLengths")).release();
+  packing_type = py::object(call.attr("Packing")).release();
+}
 
 // A dense batch has none of these.
 class GivenLengths {
@@ -25,18 +34,17 @@ class GivenLengths {
   explicit GivenLengths(const py::object& lengths) {
     if (lengths.is_none()) return;
     static const Name values("values"), checked("is_checked"), sizes("batch_sizes"), order("ranks");
-    const auto is = [&](const char* type) {
-      return !std::strcmp(Py_TYPE(lengths.ptr())->tp_name, type);
-    };
-    if (is("DeviceLengths")) {
+    if (py::isinstance(lengths, device_lengths_type)) {
       on_device = Tensor::dense(lengths.attr(values));
       is_checked = lengths.attr(checked).cast<bool>();
-    } else if (is("Packing")) {
+    } else if (py::isinstance(lengths, packing_type)) {
       batch_sizes = integers(lengths.attr(sizes));
       ranks = Tensor::dense(lengths.attr(order));
       unpack();
-    } else {
+    } else if (py::isinstance(lengths, host_lengths_type)) {
       on_host = integers(lengths.attr(values));
+    } else {
+      throw py::type_error("the call's lengths are of none of the three kinds");
     }
     is_on_host = !on_device.exists();
   }

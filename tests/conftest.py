@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from aalstm_cuda import _internals, backends
+from aalstm_cuda import _internals, _rule, _verdict, backends
 
 from . import simulated_card
 from .helpers import interpreter, targets
@@ -40,6 +40,8 @@ def _known_state():
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = False  # torch.export wants convolutions and RNNs to agree
     torch._C._set_deterministic_algorithms(True, warn_only=True)
+    _verdict._verdicts.clear()  # an earlier test may have put another kernel in a backend's place
+    _rule.why_torch_is_faster.cache_clear()
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -148,3 +150,19 @@ def data_folder():
     if not os.environ.get("AALSTM_DATA"):
         pytest.skip("AALSTM_DATA does not name a folder with SemEval-2014 and GloVe")
     return Path(os.environ["AALSTM_DATA"])
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The backend of each forward pass that a kernel ran."""
+    ran = []
+
+    def watch(name):
+        real = backends.KERNELS[name].forward
+        monkeypatch.setattr(
+            backends.KERNELS[name], "forward", lambda *given: ran.append(name) or real(*given)
+        )
+
+    watch("cpu")
+    watch("cuda")
+    return ran

@@ -200,7 +200,10 @@ class Check:
         return self.bench("gpu-batches", *options, "--seconds", 0)
 
     def models(self):
-        """A plain LSTM at the shapes of 16 well-known models, against cuDNN, in training."""
+        """A plain LSTM at the shapes of 16 well-known models, against cuDNN, in training.
+
+        This stage, the next and `plain` fail if a call that we keep from cuDNN is under 0.95x.
+        """
         self._models("training")
 
     def inference(self):
@@ -270,7 +273,9 @@ GROUPS = {
 
 
 def main():
-    listing = "\n".join(f"  {stage:10} {getattr(Check, stage).__doc__}" for stage in STAGES)
+    listing = "\n".join(
+        f"  {stage:10} {getattr(Check, stage).__doc__.rstrip()}" for stage in STAGES
+    )
     parser = argparse.ArgumentParser(
         description=f"{__doc__}\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )

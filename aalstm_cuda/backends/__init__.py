@@ -65,13 +65,14 @@ def choose(requested: str, device: torch.device, dtype: torch.dtype, probes: boo
     return chosen
 
 
-def has_native_kernel(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether the CPU kernel or the CUDA kernels can run there. Warns if one is missing."""
+def why_no_native_kernel(device: torch.device, dtype: torch.dtype) -> str | None:
+    """None if the CPU kernel or the CUDA kernels can run there. Warns if one should and cannot."""
     if (kernel := KERNELS.get(type_of(device))) is None or dtype not in DTYPES:
-        return False
+        return f"we have no kernel for {dtype} on {device.type}"
     if reason := kernel.why_unusable(device, dtype, False):
-        warn_once(f"aalstm_cuda's LSTM runs torch's own code: {device.type!r} cannot run: {reason}")
-    return not reason
+        reason = f"our {device.type!r} backend cannot run: {reason}"
+        warn_once(f"aalstm_cuda leaves LSTMs to torch's own code, because {reason}")
+    return reason
 
 
 def lacks_projections(backend: str) -> bool:

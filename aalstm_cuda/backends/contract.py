@@ -4,15 +4,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._call import NO_EXTRAS, Call, DeviceLengths, OutputGradients, Outputs, state_dtype
 
-# The outputs; the reserve, which is what backward needs besides the call; and if the lengths had
-# not been checked, a copy that has, since the caller may refill theirs before backward.
-Results = tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]
+
+class Results(NamedTuple):
+    """Of a forward pass."""
+
+    y: Tensor
+    h_n: Tensor
+    c_n: Tensor
+    reserve: Tensor | None  # what backward needs besides the call
+    # If the call's had not been checked, a copy that has, since the caller may refill theirs.
+    lengths: Tensor | None = None
+
+    def outputs(self) -> Outputs:
+        return self.y, self.h_n, self.c_n
+
 
 # device.type formats a new string each time, and every call asks several times.
 type_of: Callable[[torch.device], str] = cache(attrgetter("type"))

@@ -1,7 +1,8 @@
 """The fused CPU kernel of csrc/cpu. 16-bit tensors that a build cannot take are upcast."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,9 @@ from .contract import Kernel, Results, type_of
 _cpu, _import_error = _native.load("_cpu")
 
 _FORCE_VARIABLE = "AALSTM_CPU_ISA"
+
+# Of a tuple of tensors; see csrc/cpu/bindings.cpp. Without it, no call is served.
+signature: Callable[[tuple[Any, ...]], bytes | None] = _cpu.signature if _cpu else lambda _: None
 
 
 def instruction_set() -> str:
@@ -28,10 +32,21 @@ def _checked_instruction_set(forced: str | None) -> str:
     return chosen
 
 
-def _converted(call: Call, isa: str) -> Call:
+def has_amx() -> bool:
+    return bool(_cpu.has_amx)
+
+
+def upcasts(dtype: torch.dtype) -> bool:
+    """Whether the kernel takes float32 copies of such tensors."""
+    return dtype == torch.float16 or (
+        dtype == torch.bfloat16 and not _cpu.takes_bfloat16(instruction_set())
+    )
+
+
+def _converted(call: Call) -> Call:
     """A call in 16 bits, as the kernel takes it. Even the bfloat16 one has c in float32."""
     rounded = call.dtype
-    dtype = rounded if rounded == torch.bfloat16 and _cpu.takes_bfloat16(isa) else torch.float32
+    dtype = torch.float32 if upcasts(rounded) else rounded
     inputs = call._replace(c0=None).inputs()
     named = name_inputs(
         [t if t is None else t.to(rounded).to(dtype) for t in inputs], len(call.weights)
@@ -57,17 +72,16 @@ class CpuKernel(Kernel):
     def forward(self, call: Call, reserves: bool) -> Results:
         isa, threads = instruction_set(), torch.get_num_threads()
         if call.dtype.itemsize > 2:
-            results: Results = _cpu.forward(call, reserves, isa, threads)
-            return results
-        y, h_n, c_n, *kept = _cpu.forward(_converted(call, isa), reserves, isa, threads)
-        return y.to(call.dtype), h_n.to(call.dtype), c_n.to(call.c_dtype), kept[0], kept[1]
+            return Results(*_cpu.forward(call, reserves, isa, threads))
+        y, h_n, c_n, *kept = _cpu.forward(_converted(call), reserves, isa, threads)
+        return Results(y.to(call.dtype), h_n.to(call.dtype), c_n.to(call.c_dtype), *kept)
 
     def backward(
         self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
         isa, threads, taken = instruction_set(), torch.get_num_threads(), call
         if call.dtype.itemsize == 2:
-            taken = _converted(call, isa)
+            taken = _converted(call)
             of_h = map_present(lambda tensor: tensor.to(taken.dtype), grads[:2])
             grads = *of_h, *map_present(Tensor.float, grads[2:])
         sums: list[Tensor | None] = _cpu.backward(taken, reserve, grads, wanted, isa, threads)

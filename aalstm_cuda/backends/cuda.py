@@ -12,7 +12,7 @@ from .. import _internals
 from .._call import Call, OutputGradients
 from . import _native, selfcheck
 from .contract import Kernel, Results, reserve_shape
-from .gpu import GpuKernel, Mode, allows_tf32, mode_of, warn_once
+from .gpu import GpuKernel, Mode, allows_tf32, warn_once
 
 _ADVICE = (
     f". To build the kernels for this card, run `{_native.REINSTALL}` in the checkout, on this "
@@ -81,9 +81,11 @@ def _trial_of(key: dict[str, int]) -> tuple[PlanOptions, selfcheck.Case]:
 class CudaKernel(GpuKernel):
     name = "cuda"
 
-    def __init__(self, *algorithms: str, checks: bool = True, **options: Any) -> None:
+    def __init__(
+        self, *algorithms: str, checks: bool = True, tf32: bool | None = None, **options: Any
+    ) -> None:
         """Each pass takes the fastest of `algorithms` that suits it: by default, of them all."""
-        super().__init__(checks)
+        super().__init__(checks, tf32)
         pinned = os.environ.get(_PIN_VARIABLE)
         self.algorithms = algorithms or ((pinned,) if pinned else ALGORITHMS)
         self._options = PlanOptions(**options)
@@ -135,16 +137,23 @@ class CudaKernel(GpuKernel):
             return padded.x.new_empty((*tokens, slots, width))
         return padded.x.new_empty((*tokens, slots + 1, width), dtype=torch.int16)  # c takes two
 
-    def uses_tf32(self) -> bool:
-        return allows_tf32()
+    def planned(
+        self, mode: Mode, batch: int, hidden: int, directions: int, is_ragged: bool
+    ) -> list[str]:
+        """The algorithms that the two passes of a plain LSTM would try first."""
+        device, dtype, tf32 = mode
+        shape = batch, hidden, directions, is_ragged
+        names: list[str] = _on(
+            device, _cuda.planned, self._plans(mode), device.index or 0, dtype, tf32, *shape
+        )
+        return names
 
     def algorithms_run(self) -> set[str]:
         """Those that have served a call since this was last asked."""
         return {name for plans in self._checked_plans.values() for name in plans.algorithms_run()}
 
     def forward(self, call: Call, reserves: bool) -> Results:
-        results: Results = self._run("forward", call, reserves)
-        return results
+        return Results(*self._run("forward", call, reserves))
 
     def backward(
         self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
@@ -155,19 +164,23 @@ class CudaKernel(GpuKernel):
     def _run(self, name: str, call: Call, *rest: object) -> Any:
         if _import_error:  # an exported program names its backend, and nothing has asked
             raise RuntimeError(f"backend='cuda' cannot run: {_import_error}")
-        device, _, tf32 = mode = mode_of(call.x.device, call.dtype)
-        if (plans := self._checked_plans.get(mode)) is None:
-            plans = self._checked_plans[mode] = _cuda.CheckedPlans(self.algorithms, *self._options)
+        device, _, tf32 = mode = self._mode(call)
+        plans = self._plans(mode)
         arguments = _torch(), plans, tf32, self.checks, call, *rest
         while type(results := _on(device, getattr(_cuda, name), *arguments)) is _cuda.PlanKey:
             # Nothing was queued, because the plan that the call would take has not been checked.
             plans.record(results, self._passes(mode, results.fields()))
         return results
 
+    def _plans(self, mode: Mode) -> Any:
+        if (plans := self._checked_plans.get(mode)) is None:
+            plans = self._checked_plans[mode] = _cuda.CheckedPlans(self.algorithms, *self._options)
+        return plans
+
     def _passes(self, mode: Mode, key: dict[str, int]) -> bool:
         """Raises if the last algorithm does not, since nothing stands behind it."""
         algorithm, (options, case) = ALGORITHMS[key["algorithm"]], _trial_of(key)
-        pinned = CudaKernel(algorithm, checks=False, **options._asdict())
+        pinned = CudaKernel(algorithm, checks=False, tf32=mode[2], **options._asdict())
         if fault := self._fault(mode, algorithm, (algorithm, options), pinned, case):
             if algorithm == self.algorithms[-1]:
                 raise self._fail(mode, fault)

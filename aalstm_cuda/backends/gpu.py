@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import _internals
+from .._call import Call
 from . import selfcheck
 from .contract import Kernel
 from .selfcheck import Case
@@ -30,11 +31,11 @@ def nvidia_forbids_tf32() -> bool:
     return os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" and not torch.version.hip
 
 
-def mode_of(device: Any, dtype: torch.dtype) -> Mode:
-    """float32 may round its products' operands exactly where nn.LSTM would."""
+def mode_of(device: Any, dtype: torch.dtype, switch: str = "rnn") -> Mode:
+    """float32 may round its products' operands wherever that switch of torch's allows."""
     if dtype != torch.float32:
         return device, dtype, False
-    operation = "rnn" if _internals.cudnn_is_enabled() else "matmul"
+    operation = switch if _internals.cudnn_is_enabled() else "matmul"
     if operation == "rnn" and torch.version.hip:  # MIOpen's LSTM is never told of that switch
         return device, dtype, False
     is_asked = _internals.fp32_precision("cuda", operation) == "tf32"
@@ -71,14 +72,23 @@ class GpuKernel(Kernel):
 
     name: str
 
-    def __init__(self, checks: bool) -> None:
-        self.checks = checks  # a kernel that is itself being checked does not
+    def __init__(self, checks: bool, tf32: bool | None) -> None:
+        # A kernel that is itself being checked does not check, and is told whether to use TF32.
+        self.checks, self._tf32 = checks, tf32
         self._reasons: dict[Mode, str | None] = {}
         self._faults: dict[tuple[Mode, object, Case], str | None] = {}
 
     @abstractmethod
     def variants(self, device: torch.device, dtype: torch.dtype) -> dict[str, Kernel]:
         """This backend pinned to each kernel that it might use there, the last resort last."""
+
+    def uses_tf32(self) -> bool:
+        return allows_tf32() if self._tf32 is None else self._tf32
+
+    def _mode(self, call: Call) -> Mode:
+        if self._tf32 is None:
+            return mode_of(call.x.device, call.dtype, call.tf32_switch)
+        return call.x.device, call.dtype, self._tf32
 
     def why_unusable(self, device: torch.device, dtype: torch.dtype, probes: bool) -> str | None:
         mode = mode_of(device, dtype)
@@ -109,5 +119,5 @@ class GpuKernel(Kernel):
         return self._faults[key]
 
     def _fail(self, mode: Mode, reason: str) -> FailedCheckError:
-        self._reasons[mode] = reason
+        self._reasons[mode_of(*mode[:2])] = reason  # where `why_unusable` looks, even for a cell
         return FailedCheckError(f"backend={self.name!r} cannot run: {reason}")

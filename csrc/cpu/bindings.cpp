@@ -162,15 +162,35 @@ py::object backward(py::handle call, py::handle reserve, const py::sequence& ups
   });
 }
 
+// Each tensor's device, dtype and shape, as one key for a dict. Asking for those from Python takes
+// longer than a small layer does. None if one is not a dense tensor, on whichever device.
+py::object signature(const py::tuple& tensors) try {
+  std::vector<Index> numbers;
+  numbers.reserve(8 * tensors.size());
+  for (const py::handle each : tensors) {
+    const Tensor tensor(py::reinterpret_borrow<py::object>(each));
+    const dlpack::View& view = tensor.view;
+    numbers.insert(numbers.end(), {view.device.type, view.device.index, view.dtype.code,
+                                   view.dtype.bits, view.rank});
+    numbers.insert(numbers.end(), view.shape, view.shape + view.rank);
+  }
+  return py::bytes(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Index));
+} catch (const py::error_already_set& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  return py::none();
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-  find_torch();
+  find_torch(), find_lengths_types();
   module.def("forward", forward);
   module.def("backward", backward);
+  module.def("signature", signature);
   module.def("usable_instruction_sets", usable_instruction_sets);
   module.def("getenv", [](const char* name) { return std::getenv(name); });  // os.environ is slow
   module.def("takes_bfloat16", takes_bfloat16);
+  module.attr("has_amx") = has_amx();
   module.attr("has_threads") = static_cast<bool>(AALSTM_HAS_THREADS);
 }
 

@@ -1,5 +1,9 @@
 #include "dispatch.h"
 
+#ifdef AALSTM_X86
+#include <cpuid.h>
+#endif
+
 #include <stdexcept>
 
 namespace aalstm::cpu {
@@ -64,6 +68,16 @@ std::vector<std::string> usable_instruction_sets() {
   std::vector<std::string> names;
   for (const Build& build : usable_builds()) names.push_back(build.name);
   return names;
+}
+
+bool has_amx() {
+#ifdef AALSTM_X86
+  constexpr unsigned kAmxBf16 = 1u << 22;  // older compilers have no name for it
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && edx & kAmxBf16;
+#else
+  return false;
+#endif
 }
 
 const Kernels& kernels_for(const std::string& instruction_set) {

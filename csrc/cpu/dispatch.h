@@ -15,6 +15,9 @@ using Kernels = std::tuple<Kernel<float>, Kernel<double>, Kernel<BFloat16>>;
 // Fastest first.
 std::vector<std::string> usable_instruction_sets();
 
+// Intel's unit for products of bfloat16 matrices, which no build uses.
+bool has_amx();
+
 // Throws unless `instruction_set` is usable.
 const Kernels& kernels_for(const std::string& instruction_set);
 

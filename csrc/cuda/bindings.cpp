@@ -153,10 +153,26 @@ std::vector<std::string> usable_algorithms(int index, bool wants_tensor_cores) {
       [&](int i) { return can_run(static_cast<Algorithm>(i), wants_tensor_cores, device); });
 }
 
+// Of the two passes of a plain LSTM.
+std::vector<std::string> planned(const CheckedPlans& plans, int index, py::handle dtype,
+                                 bool allow_tf32, Index batch, Index hidden, Index directions,
+                                 bool is_ragged) {
+  const Device device = open_device(index, nullptr);
+  const Precision precision = precision_of(data_type_of(dtype), allow_tf32, device.architecture);
+  return algorithm_names([&](int i) {
+    const auto is_first = [&](Pass pass) {
+      const auto plan = first_plan({1, batch, hidden, directions, false}, is_ragged, precision,
+                                   pass, device, plans.options);
+      return plan && plan->algorithm() == static_cast<Algorithm>(i);
+    };
+    return is_first(Pass::kForward) || is_first(Pass::kBackward);
+  });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
-  find_torch();
+  find_torch(), find_lengths_types();
   py::class_<Torch>(module, "Torch", py::module_local())
       .def(py::init([](const char* blas_owner, py::object stream, py::object handle,
                        bool handle_has_workspace) {
@@ -176,6 +192,7 @@ PYBIND11_MODULE(_cuda, module) {
       });
   module.def("forward", forward);
   module.def("backward", backward);
+  module.def("planned", planned);
   module.def("usable_algorithms", usable_algorithms);
   module.def("architecture", [](int index) { return open_device(index, nullptr).architecture; });
   const auto listed = [](const auto& layouts) {

@@ -117,4 +117,17 @@ inline std::optional<Plan> make_plan(Algorithm algorithm, const Request& request
   return Plan{*wide, products};
 }
 
+// What a pass would try first, if no check has failed.
+inline std::optional<Plan> first_plan(const Shape& shape, bool is_ragged, Precision precision,
+                                      Pass pass, const Device& device, const PlanOptions& options) {
+  static const Index kLength = 1;  // which no plan reads
+  Request request{};
+  request.shape = shape, request.input_size = 1;
+  request.lengths.on_device = is_ragged ? &kLength : nullptr;
+  std::optional<Plan> plan;
+  for (int i = 0; i < kAlgorithms && !plan; ++i)
+    plan = make_plan(static_cast<Algorithm>(i), request, precision, pass, device, options);
+  return plan;
+}
+
 }  // namespace aalstm::cuda

@@ -54,7 +54,7 @@ class UnderQemu(CpuKernel):
         reserve = self.empty_reserve(call) if reserves else None
         y_alone, cells = halves(y, call.extras)
         self.run(call, [0], [y_alone, h_n, c_n, cells, reserve])
-        return y, h_n, c_n, reserve, None
+        return contract.Results(y, h_n, c_n, reserve)
 
     def backward(self, call, reserve, grads, wanted):
         dy, d_cells = halves(grads[0], call.extras)

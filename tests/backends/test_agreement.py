@@ -286,7 +286,7 @@ def test_inference_gives_the_same_bits_and_allocates_no_reserve(kernel, monkeypa
 
     def forward(*arguments, real=backend.forward):
         results = real(*arguments)
-        reserves.append(results[3])
+        reserves.append(results.reserve)
         return results
 
     monkeypatch.setattr(backend, "forward", forward)

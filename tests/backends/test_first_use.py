@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 import torch
 
-from aalstm_cuda import AALSTM, available_backends, backends
+from aalstm_cuda import AALSTM, AALSTMCell, LSTMCell, available_backends, backends
 from aalstm_cuda.backends import cuda, gpu, reference, selfcheck
 from aalstm_cuda.backends.cuda import CudaKernel
 from aalstm_cuda.backends.triton import TritonKernel, products
@@ -170,6 +170,22 @@ def test_a_card_that_has_no_code_is_told_how_to_rebuild(monkeypatch):
     monkeypatch.setattr(cuda._cuda, "architecture", _raise)
     with pytest.warns(RuntimeWarning, match="no kernel image .built with .*--force-reinstall"):
         assert algorithm() is None
+
+
+@pytest.mark.parametrize(("rnn", "matmul"), [("tf32", "ieee"), ("ieee", "tf32")])
+@pytest.mark.parametrize("kind", [LSTMCell, AALSTMCell])
+def test_a_cell_follows_the_matmul_switch_and_so_does_its_check(
+    kind, rnn, matmul, set_matmul_precision
+):
+    set_precision(rnn)
+    set_matmul_precision(matmul)
+    cell, x, hx = kind(40, 6, backend="cuda"), torch.randn(3, 40), (torch.randn(3, 6),) * 2
+    found, cell.backend = cell(x, hx, *[None] * (kind is AALSTMCell)), "cpu"
+    error = selfcheck.relative_error(found[0], cell(x, hx, *[None] * (kind is AALSTMCell))[0])
+    assert (error > 1e-5) == (matmul == "tf32")
+    assert backends.KERNELS["cuda"].algorithms_run() == {
+        "one_block" if matmul == "tf32" else "persistent"
+    }
 
 
 def pin(monkeypatch, name):

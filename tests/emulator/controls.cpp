@@ -37,18 +37,12 @@ EXPORT void read_log(std::int64_t* values) {
 // For the configured device: the first algorithm that a pass would try, and its grid.
 EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int precision,
                       int backward, int first_allowed, int is_ragged, std::int64_t* values) {
-  Request request{};
-  request.shape = {1, batch, hidden, directions, has_aspect != 0}, request.input_size = 1;
-  const aalstm::Index length = 1;
-  request.lengths.on_device = is_ragged ? &length : nullptr;  // which no plan reads
   const Pass pass = static_cast<Pass>(backward);
   PlanOptions options{};
   std::fill(options.allowed + first_allowed, options.allowed + kAlgorithms, true);
-  std::optional<Plan> first;
-  for (int i = first_allowed; !first; ++i) {
-    first = make_plan(static_cast<Algorithm>(i), request, static_cast<Precision>(precision), pass,
-                      open_device(0, nullptr), options);
-  }
+  const auto first =
+      first_plan({1, batch, hidden, directions, has_aspect != 0}, is_ragged,
+                 static_cast<Precision>(precision), pass, open_device(0, nullptr), options);
   const int per_word = 4 / stored_bytes(static_cast<Precision>(precision));
   const int gates = aalstm::gate_count(has_aspect);
   // Layout, units, slices, blocks, threads, shared bytes, turns and slots.

@@ -46,6 +46,19 @@ def test_nan_in_the_padding_changes_nothing(target):
     assert not clean["y"].cpu()[padding].any()
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["x", "h0"])
+@pytest.mark.parametrize("value", [torch.inf, -torch.inf, 8192, -8192])
+@pytest.mark.one_triton_launch
+def test_a_huge_input_only_saturates_the_gates(kernel, name, value):
+    problem = dataclasses.replace(FULL, bias=name == "x", aspect=name == "x", bidirectional=False)
+    layer, tensors = problem.make(kernel.dtype)
+    tensors[name][0, 1, 1] = value
+    found, expected = (problem.solve(each, tensors) for each in (on_target(layer, kernel), layer))
+    for result in ("y", "h_n", "c_n"):
+        assert_same(found[result], expected[result], kernel.tolerance())
+
+
 def test_a_second_derivative(fast_kernel):
     layer = fast_kernel.layer(2, 3, proj_size=2)
     x, aspect = fast_kernel.randn(3, 2, 2, requires_grad=True), fast_kernel.randn(2, 3)

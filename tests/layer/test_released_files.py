@@ -1,11 +1,12 @@
-"""What the first release saved, which is the files of released/, still opens and trains."""
+"""What earlier releases saved, which is the files of released/, still opens and trains."""
 
 from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
-from aalstm_cuda import AALSTM
+from aalstm_cuda import AALSTM, LSTM, LSTMCell, restore_lstms
 
 from ..helpers.problems import assert_same
 
@@ -31,3 +32,14 @@ def test_it_computes_what_a_new_layer_does_with_its_weights(load):
     results = [layer(x, **options, lengths=torch.tensor([3, 7])) for layer in (old, new)]
     assert_same(*results, tolerance=1e-5)
     assert_same(*(torch.autograd.grad(y.sum(), x) for y, _ in results), tolerance=1e-5)
+
+
+def test_pickled_drop_ins_open_and_go_back_to_torchs_classes():
+    with torch.serialization.safe_globals([nn.ModuleList, LSTM, LSTMCell]):
+        lstm, cell = old = torch.load(FOLDER / "drop_ins.pt").eval()
+    assert (lstm.weight_dropout, cell.backend) == (0.5, "cpu")
+    x = torch.randn(4, 2)
+    found, lstm.weight_dropout = [lstm(x), lstm(x, lengths=[4]), cell(x)], 0
+    restore_lstms(old)
+    assert vars(cell).keys() == vars(nn.LSTMCell(2, 3)).keys()
+    assert_same(found, [lstm(x), lstm(x), cell(x)], tolerance=1e-5)

@@ -65,7 +65,9 @@ def test_training_goes_on_as_if_nothing_had_been_swapped(wrap):
 def test_the_parameters_are_the_same_objects_and_the_way_back_is_whole():
     model = Model()
     before, attributes = list(model.parameters()), set(vars(model.encoder))
-    replace_lstms(replace_lstms(model), backend="reference")
+    replace_lstms(model)
+    with pytest.warns(UserWarning, match=r"replaced nothing.*enable\(\)"):
+        replace_lstms(model, backend="reference")
     assert [type(model.encoder), type(model.decoder[0])] == [LSTM, LSTMCell]
     assert all(one is other for one, other in zip(before, model.parameters(), strict=True))
     restore_lstms(model)

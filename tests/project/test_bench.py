@@ -195,6 +195,12 @@ def test_the_models_run_in_miniature(tmp_path, monkeypatch, capsys):
     cli.main()
     assert "Training: The geometric mean of the 6 cases is 1.0x" in capsys.readouterr().out
 
+    slower = {"lstm-cuda": [1, 1], "lstm": [0.94, 0.94], "drop-in": [1, 1]}
+    monkeypatch.setattr("bench.timing.interleave", lambda *_: slower)
+    with pytest.raises(SystemExit, match=r"The rule kept these.*tagger.*policy") as stopped:
+        cli.main()
+    assert "projected" not in str(stopped.value)
+
 
 def test_the_epoch_can_leave_out_the_loop(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["epoch", "--sentences=2", "--no-loop"])

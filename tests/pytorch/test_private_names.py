@@ -1,6 +1,7 @@
 """Each private name of torch that the layer uses still means what it did."""
 
 import sys
+import types
 
 import pytest
 import torch
@@ -149,3 +150,64 @@ def test_a_torch_without_the_exchange_api_gives_the_same_verdicts():
     selection = "smoke and (target(backend='cpu') or not target)"
     files = ["tests/backends/test_agreement.py", "tests/cpu/test_kernel.py"]
     native.run([sys.executable, "-c", f"{hide}; sys.exit(pytest.main())", "-m", selection, *files])
+
+
+def test_what_surrounds_a_checkpoint():
+    with torch.autograd.graph.save_on_cpu():
+        assert _internals.has_saved_tensor_hooks()
+    assert upstream_gradient(lambda _: _internals.is_in_backward(), torch.sum)
+    assert (_internals.has_saved_tensor_hooks(), _internals.is_in_backward()) == (False, False)
+
+
+def test_has_only_a_default_device():
+    with torch.device("cpu"):
+        assert _internals.has_only_a_default_device()
+        with torch.overrides.BaseTorchFunctionMode():
+            assert not _internals.has_only_a_default_device()
+
+
+def test_autocast_settings():
+    with torch.autocast("cpu"):
+        usual = _internals.autocast_settings("cpu")
+        with torch.backends.mkldnn.flags(enabled=False):
+            assert _internals.autocast_settings("cpu") not in (usual, None)
+        assert _internals.autocast_settings("cuda") is None
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_onednn_takes(dtype, trains, is_enabled):
+    lstm, x = torch.nn.LSTM(2, 3, dtype=dtype), torch.ones(1, 1, 2, dtype=dtype)
+    with torch.backends.mkldnn.flags(enabled=is_enabled), torch.set_grad_enabled(trains):
+        with torch.profiler.profile() as profile:
+            lstm(x)
+        names = [event.name for event in profile.events()]
+        assert _internals.onednn_takes(dtype) == ("aten::mkldnn_rnn_layer" in names)
+
+
+def test_the_composite_kernel_is_not_the_compilers_loop():
+    lstm, x, h = torch.nn.LSTM(2, 3, 2, dropout=1), torch.ones(4, 1, 2), torch.zeros(2, 1, 3)
+    arguments = x, [h, h], _internals.flat_weights(lstm), True, 2, 1.0, True, False, False
+    found = _internals.composite_kernel("lstm.input")(*arguments)[0]
+    assert (torch.equal(found, lstm(x)[0]), found.grad_fn.name()) == (
+        True,
+        lstm(x)[0].grad_fn.name(),
+    )
+
+
+def test_with_operators():
+    forward = _internals.with_operators(torch.nn.LSTMCell.forward, lstm_cell=lambda x, *_: x)
+    cell, x = torch.nn.LSTMCell(2, 3), torch.ones(1, 2)
+    assert (forward(cell, x) is x, len(cell(x))) == (True, 2)
+
+
+def test_without_dynamo():
+    graphs, inner = [], _internals.without_dynamo(lambda x: (lambda: x.cos())())
+    lstm = torch.nn.LSTM(3, 3)  # whose frames Dynamo passes over, and goes on beneath
+    lstm.forward = types.MethodType(lambda self, x: inner(x) if self.bias else None, lstm)
+    torch.compile(lambda x: lstm(x.sin()), backend=lambda g, _: graphs.append(g.code) or g)(X)
+    assert not any("cos" in code for code in graphs)
+    inner = lambda x: x.cos()  # noqa: E731
+    torch.compile(lambda x: lstm(x.sin()), backend=lambda g, _: graphs.append(g.code) or g)(X)
+    assert any("cos" in code for code in graphs)

@@ -179,5 +179,6 @@ def register():
         for name, kernel in special.items():
             _library.impl(name, kernel, "CUDA")
         # These have no CPU twins. Above autograd, they need no derivative either.
-        _library.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradCUDA")
-        _library.impl("_thnn_fused_gru_cell", _gru_cell, "AutogradCUDA")
+        for key in ("AutogradCUDA", "CUDA"):  # the second is for inference_mode
+            _library.impl("_thnn_fused_lstm_cell", _lstm_cell, key)
+            _library.impl("_thnn_fused_gru_cell", _gru_cell, key)

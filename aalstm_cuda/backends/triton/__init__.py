@@ -23,7 +23,7 @@ from ..contract import (
     reserve_shape,
     sizes,
 )
-from ..gpu import GpuKernel, allows_tf32, mode_of, nvidia_forbids_tf32
+from ..gpu import GpuKernel, nvidia_forbids_tf32
 from ..selfcheck import Case
 from . import plan, products
 
@@ -62,9 +62,11 @@ class TritonKernel(GpuKernel):
     name = "triton"
     needs_padding = True
 
-    def __init__(self, whole_sequence: bool | None = None, checks: bool = True) -> None:
+    def __init__(
+        self, whole_sequence: bool | None = None, checks: bool = True, tf32: bool | None = None
+    ) -> None:
         """None lets the plan decide."""
-        super().__init__(checks)
+        super().__init__(checks, tf32)
         self.whole_sequence = whole_sequence
 
     def variants(self, device: torch.device, dtype: torch.dtype) -> dict[str, Kernel]:
@@ -72,7 +74,7 @@ class TritonKernel(GpuKernel):
 
     def uses_tf32(self) -> bool:
         products_may = fp32_precision("cuda", "matmul") == "tf32"
-        return allows_tf32() or (products_may and not nvidia_forbids_tf32())
+        return super().uses_tf32() or (products_may and not nvidia_forbids_tf32())
 
     def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
@@ -113,7 +115,7 @@ class TritonKernel(GpuKernel):
         tensors = (*products.known_terms(call), h, c, *_halves(call, y), reserve)
         self._launch("forward", call, (*tensors, *regularisers, true_h), range(steps))
         h_n.copy_((h if true_h is None else true_h)[steps % 2])
-        return y, h_n, c_n.copy_(c[steps % 2]), reserve, None
+        return Results(y, h_n, c_n.copy_(c[steps % 2]), reserve)
 
     def backward(
         self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
@@ -156,8 +158,8 @@ class TritonKernel(GpuKernel):
         flags = {"zoneout": extras.zoneout > 0, "cells": extras.return_cells}
         flags["float32 c"] = call.c_dtype != call.dtype
         case = Case(hidden, directions, parts=frozenset(parts | {n for n in flags if flags[n]}))
-        mode, whole = mode_of(call.x.device, call.x.dtype), self._runs_whole_sequence(call)
-        pinned = TritonKernel(whole, checks=False)
+        mode, whole = self._mode(call), self._runs_whole_sequence(call)
+        pinned = TritonKernel(whole, checks=False, tf32=mode[2])
         if fault := self._fault(mode, _SHAPES[whole], whole, pinned, case):
             raise self._fail(mode, fault)
 
@@ -188,7 +190,7 @@ class TritonKernel(GpuKernel):
         weights = weights.view(directions, gates * hidden, hidden)  # raises if one was misshapen
         counts = (steps, batch, unit_tiles // parts * tiles.units, step_count)
         before = (weights, lengths_of(call), call.aspect, *tensors, *counts)
-        tf32 = x.dtype == torch.float32 and device.has_tf32 and allows_tf32()
+        tf32 = device.has_tf32 and self._mode(call)[2]
         precision = "tf32" if tf32 else "ieee"
         after: Sequence[object] = (hidden, gates, precision, tiles.rows, tiles.units, tiles.depth)
 
