@@ -69,9 +69,9 @@ class _Recurrence:
 
     def times(self, kernel: CudaKernel) -> tuple[float, float]:
         """The first call checks the plan against the reference, and raises if it is off."""
-        y, _, _, reserve, _ = kernel.forward(self.call, True)
+        reserve = kernel.forward(self.call, True).reserve
         assert reserve is not None
-        backward = partial(kernel.backward, self.call, y, reserve, self.upstream, self.wanted)
+        backward = partial(kernel.backward, self.call, reserve, self.upstream, self.wanted)
         return _microseconds(partial(kernel.forward, self.call, True)), _microseconds(backward)
 
 

@@ -1,6 +1,7 @@
 """The manual's Python snippets run, and its links lead somewhere."""
 
 import doctest
+import logging
 import re
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 import aalstm_cuda
 
 from ..helpers import native
+from ..switch.conftest import unregister
 
 PAGES = [*sorted(native.ROOT.glob("*.md")), *sorted((native.ROOT / "docs").glob("*.md"))]
 SNIPPETS = [
@@ -17,6 +19,13 @@ SNIPPETS = [
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     if "aalstm_absa" not in code or page.name == "README.md"  # tests/absa runs the others
 ]
+
+
+@pytest.fixture(autouse=True)
+def _switched_off_afterwards():
+    yield
+    unregister()
+    logging.getLogger("aalstm_cuda").setLevel(logging.NOTSET)
 
 
 @pytest.mark.parametrize("code", SNIPPETS)

@@ -170,7 +170,7 @@ def test_random_programs(device, passes):
     set_precision("tf32")  # torch's default
     served = []
 
-    @settings(max_examples=400 if device == "cpu" else 60)
+    @settings(max_examples=400 if device == "cpu" else 200)
     @given(programs(device))
     def check(program):
         module = program.module(device)
@@ -181,7 +181,7 @@ def test_random_programs(device, passes):
             served.append(bool(passes))
 
     check()
-    assert 0.25 < sum(served) / len(served) < 1
+    assert 80 < sum(served) < len(served)  # so that it is not torch against itself
 
 
 @DEVICES
