@@ -141,6 +141,11 @@ def with_operators(forward: Function, **operators: Callable[..., Any]) -> Functi
     return twin  # type: ignore[no-any-return]
 
 
+def can_run_torchs_forward() -> bool:
+    """Before 2.8, Dynamo cannot follow nn.LSTM.forward when a subclass calls it."""
+    return _RELEASE >= (2, 8) or not torch.compiler.is_dynamo_compiling()
+
+
 def flat_weights(lstm: torch.nn.LSTM) -> list[Any]:
     """Those that its `forward` would hand to the operator now."""
     if torch.compiler.is_dynamo_compiling():  # which cannot follow the module's weak references

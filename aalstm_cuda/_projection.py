@@ -74,7 +74,7 @@ def _folded(call: Call, hidden: int) -> tuple[Call, list[Tensor]]:
         rows = torch.stack([row, row, row, -row]).expand(-1, further, -1)  # i, f, g and o
         return torch.cat([weight.unflatten(0, (4, hidden)), rows], 1).flatten(0, 1)
 
-    def shut_bias(bias: Tensor | None, like: Tensor) -> Tensor | None:
+    def shut_bias(bias: Any, like: Tensor) -> Any:
         if not further:
             return bias
         by_gate = like.new_zeros(4, hidden) if bias is None else bias.unflatten(0, (4, hidden))

@@ -101,7 +101,10 @@ class LSTM(Stack, _DropIn, nn.LSTM):
             self.training and (self.recurrent_dropout or self.weight_dropout)
         )
         is_compiling = torch.compiler.is_compiling()
-        if lengths is None and self.backend == "auto" and not (return_cells or is_regularised):
+        is_plain = (
+            lengths is None and self.backend == "auto" and not (return_cells or is_regularised)
+        )
+        if is_plain and (not is_compiling or _internals.can_run_torchs_forward()):
             return (nn.LSTM.forward if is_compiling else _forward)(self, input, hx)
         run = _run_ours if is_compiling else _run_ours_without_dynamo
         return run(self, input, hx, lengths, return_cells)

@@ -1,6 +1,7 @@
 """One of the processes of pytorch/test_distributed.py: `distributed_worker BACKEND DEVICE`."""
 
 import copy
+import os
 import sys
 
 import torch
@@ -42,6 +43,8 @@ def main(backend, device):
         print("FSDP2 agrees", flush=True)
     dist.barrier()
     dist.destroy_process_group()
+    # Gloo's threads may still be freeing tensors, which aborts a Python that is shutting down.
+    os._exit(0)
 
 
 if __name__ == "__main__":

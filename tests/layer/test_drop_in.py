@@ -141,7 +141,7 @@ def test_a_strict_export(ours, torchs):
     own, theirs = twins(ours, torchs, 4, 6)
     x = torch.randn(3, 4)
     exported = torch.export.export(own, (x,), strict=True)
-    assert "aalstm" not in exported.graph_module.code
+    assert ("aalstm" in exported.graph_module.code) == (ours is LSTM and torch.__version__ < "2.8")
     assert_same(exported.module()(x), theirs(x), 1e-5)
 
 

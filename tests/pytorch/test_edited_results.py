@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch.autograd.graph import save_on_cpu
 from torch.nn.utils.rnn import pack_padded_sequence
-from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from ..helpers.problems import assert_same
@@ -34,8 +33,9 @@ def check(target, run, options=(), packs=False, **keywords):
     def gradients(run, edit):
         def loss(x):
             given = pack_padded_sequence(x, LENGTHS, enforce_sorted=False) if packs else x
-            results = tree_leaves(layer(given, None, aspect, **keywords))
-            return sum(edit(each).square().sum() for each in results if each.is_floating_point())
+            y, state, *cells = layer(given, None, aspect, **keywords)
+            results = y.data if packs else y, *state, *cells
+            return sum(edit(each).square().sum() for each in results)
 
         torch.manual_seed(0)
         return torch.autograd.grad(run(loss, x), [x, *layer.parameters()])
