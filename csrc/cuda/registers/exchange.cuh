@@ -36,7 +36,7 @@ struct Round {
   }
 
   AALSTM_DEVICE void send(bool is_wanted, const uint4& pack) const {
-    ptx::store_relaxed_if(is_wanted, buffer, flipped(pack));
+    ptx::store_relaxed_if(is_wanted, buffer, flipped(pack, tag));
   }
 
   AALSTM_DEVICE void send(unsigned where, unsigned word) const {
@@ -62,7 +62,11 @@ struct Round {
       unsigned stale = 0;
       AALSTM_UNROLL
       for (int i = 0; i < N; ++i) {
-        if (wanted >> i & 1) packs[i] = flipped(packs[i]);
+        if constexpr (N <= kPredicates) {
+          if (wanted >> i & 1) packs[i] = flipped(packs[i], tag);
+        } else {
+          packs[i] = flipped(packs[i], tag & (wanted >> i) * TagBit);
+        }
         stale |= packs[i].x | packs[i].y | packs[i].z | packs[i].w;
       }
       if (!(ptx::kept(stale) & TagBit)) break;  // or nvcc tests each word in turn
@@ -75,8 +79,12 @@ struct Round {
   // Tens of seconds of a running kernel, so only a fault gets there, and it cannot hang the card.
   static constexpr unsigned kMostPolls = 1u << 26;
 
-  AALSTM_DEVICE uint4 flipped(const uint4& v) const {
-    return {v.x ^ tag, v.y ^ tag, v.z ^ tag, v.w ^ tag};
+  // That a thread has to spare. Short of them, ptxas keeps one for a load and for the use of its
+  // result, and so waits for each load before it starts the next.
+  static constexpr int kPredicates = 6;
+
+  static AALSTM_DEVICE uint4 flipped(const uint4& v, unsigned bit) {
+    return {v.x ^ bit, v.y ^ bit, v.z ^ bit, v.w ^ bit};
   }
 };
 
