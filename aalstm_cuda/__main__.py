@@ -14,6 +14,7 @@ from .backends.gpu import GpuKernel
 
 _CASES = [
     selfcheck.Case(),
+    selfcheck.Case(40),  # two slices of a cluster, and whole quads of `per_step`
     selfcheck.Case(parts=selfcheck.PLAIN | selfcheck.REGULARISED | {"input_index"}),
 ]
 

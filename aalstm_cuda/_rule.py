@@ -53,9 +53,8 @@ class Problem(NamedTuple):
     def is_per_step(self) -> bool:
         kernel: Any = backends.KERNELS["cuda"]
         sizes = self.batch, self.hidden, self.directions
-        return "per_step" in kernel.planned(
-            (self.device, self.dtype, self.tf32), *sizes, self.is_packed
-        )
+        mode = self.device, self.dtype, self.tf32
+        return kernel.planned(mode, *sizes, self.is_packed) in ("per_step", None)
 
 
 # For each type of device: when torch keeps a call, and why.

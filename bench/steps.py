@@ -77,8 +77,9 @@ class _Recurrence:
 
 def _plans(copies: list[int]) -> Iterator[tuple[str, CudaKernel]]:
     yield "the default", CudaKernel()
-    for algorithm in cuda.ALGORITHMS:
+    for algorithm in cuda._cuda.algorithms:
         yield algorithm, CudaKernel(algorithm)
+    yield "per_step, a cell to a thread", CudaKernel("per_step", layout=0)
     for index, layout in enumerate(cuda._cuda.wide_layouts):
         yield f"wide layout {layout}", CudaKernel("wide", layout=index)
     for index, layout in enumerate(cuda._cuda.layouts):

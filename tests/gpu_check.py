@@ -23,7 +23,8 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 NEEDS = ["setuptools", "pybind11", "pytest", "xdist", "hypothesis"]
-ALGORITHMS = ["one_block", "wide", "registers", "persistent", "per_step"]
+# Each has a folder, so they are known before anything is built.
+ALGORITHMS = sorted(each.parent.name for each in ROOT.glob("csrc/cuda/*/recurrence.cuh"))
 LIMIT = 120  # seconds, for each stage
 PYTHON = sys.executable
 # tests/absa needs an extra that the kernels do not.
@@ -177,6 +178,7 @@ class Check:
             ]
             for name, precisions in tools.items()
             for algorithm in ALGORITHMS
+            if (name, algorithm) != ("racecheck", "cluster")  # which has only 16 bits
         }
         # Without torch's caching, each tensor is an allocation whose bounds memcheck knows.
         return self.run_together(commands, PYTORCH_NO_CUDA_MEMORY_CACHING="1")

@@ -12,7 +12,7 @@ from .. import _internals
 from .._call import Call, OutputGradients
 from . import _native, selfcheck
 from .contract import Kernel, Results, reserve_shape
-from .gpu import GpuKernel, Mode, allows_tf32, warn_once
+from .gpu import GpuKernel, Mode, warn_once
 
 _ADVICE = (
     f". To build the kernels for this card, run `{_native.REINSTALL}` in the checkout, on this "
@@ -21,8 +21,6 @@ _ADVICE = (
 )
 _cuda, _import_error = _native.load("_cuda", _ADVICE)
 
-# In the order in which a pass tries them. The last takes any call.
-ALGORITHMS = ("one_block", "wide", "registers", "persistent", "per_step")
 _PIN_VARIABLE = "AALSTM_CUDA_ALGORITHM"
 
 
@@ -54,24 +52,16 @@ def _on(device: torch.device, function: Callable[..., Any], *arguments: object) 
         return function(*arguments)
 
 
-def layouts_of(algorithm: str, dtype: torch.dtype) -> Sequence[int]:
-    """Those that can be pinned, each a kernel of its own; or just -1."""
-    if algorithm == "wide":
-        *in_16_bits, in_tf32 = range(len(_cuda.wide_layouts))
-        return in_16_bits if dtype.itemsize == 2 else [in_tf32]
-    return range(len(_cuda.layouts)) if algorithm == "registers" else [-1]
-
-
 def _trial_of(key: dict[str, int]) -> tuple[PlanOptions, selfcheck.Case]:
     """A plan and a small case that run the same code as a call with this key; see plan_key.h."""
-    algorithm, hidden = ALGORITHMS[key["algorithm"]], key["hidden"]
+    algorithm, hidden = _cuda.algorithms[key["algorithm"]], key["hidden"]
     if algorithm == "per_step" and hidden > selfcheck.MOST_LIVE_UNITS:
         hidden = selfcheck.MOST_LIVE_UNITS - -hidden % 8  # only its alignment matters
     parts = selfcheck.PLAIN - {"aspect"} | {name for name in selfcheck.OF_A_CALL if key[name]}
     parts |= selfcheck.REGULARISED if key["extended"] else set()
     case = selfcheck.Case(hidden, key["directions"], parts=parts)
     options = PlanOptions()._replace(**{n: key[n] for n in PlanOptions._fields if n in key})  # type: ignore[arg-type]
-    if algorithm != "wide" and not key["turns"]:
+    if not (key["slots"] or key["turns"]):
         return options, case
     # Five groups of 16 in each direction, for few teams: so they hold several, or take turns.
     options = options._replace(most_teams=1 + case.directions, most_slots=2 * key["turns"])
@@ -87,9 +77,14 @@ class CudaKernel(GpuKernel):
         """Each pass takes the fastest of `algorithms` that suits it: by default, of them all."""
         super().__init__(checks, tf32)
         pinned = os.environ.get(_PIN_VARIABLE)
-        self.algorithms = algorithms or ((pinned,) if pinned else ALGORITHMS)
+        self._allowed = algorithms or ((pinned,) if pinned else ())
         self._options = PlanOptions(**options)
         self._checked_plans: dict[Mode, Any] = {}
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        """csrc/cuda/plan.h has the list of them all, of which the last takes any call."""
+        return self._allowed or _cuda.algorithms
 
     def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         if _import_error:
@@ -98,9 +93,9 @@ class CudaKernel(GpuKernel):
             return f"it needs CUDA tensors, got {device}"
         if torch.version.hip:
             return "it needs an NVIDIA GPU"
-        if self.algorithms[0] not in ALGORITHMS:
+        if self.algorithms[0] not in _cuda.algorithms:
             raise ValueError(
-                f"{_PIN_VARIABLE} is {self.algorithms[0]!r}, expected one of {ALGORITHMS}"
+                f"{_PIN_VARIABLE} is {self.algorithms[0]!r}, expected one of {_cuda.algorithms}"
             )
         try:
             architecture = _on(device, _cuda.architecture, device.index or 0)
@@ -122,14 +117,14 @@ class CudaKernel(GpuKernel):
         return "not built" if _import_error else f"built with {_cuda.built_for}"
 
     def variants(self, device: torch.device, dtype: torch.dtype) -> dict[str, Kernel]:
-        wants_tensor_cores = dtype.itemsize == 2 or (dtype == torch.float32 and allows_tf32())
-        usable = _on(device, _cuda.usable_algorithms, device.index or 0, wants_tensor_cores)
-        kernels: dict[str, Kernel] = {}
-        for name in filter(usable.__contains__, self.algorithms):
-            for layout in layouts_of(name, dtype):
-                label = name if layout < 0 else f"{name} {layout}"
-                kernels[label] = CudaKernel(name, checks=False, layout=layout)
-        return kernels
+        usable = _on(device, _cuda.kernels, device.index or 0, dtype, self.uses_tf32())
+        return {
+            name if layout < 0 else f"{name} {layout}": CudaKernel(
+                name, checks=False, layout=layout
+            )
+            for name, layout in usable
+            if name in self.algorithms
+        }
 
     def empty_reserve(self, padded: Call) -> Tensor:
         *tokens, slots, width = reserve_shape(padded, keeps_h=True)
@@ -139,14 +134,12 @@ class CudaKernel(GpuKernel):
 
     def planned(
         self, mode: Mode, batch: int, hidden: int, directions: int, is_ragged: bool
-    ) -> list[str]:
-        """The algorithms that the two passes of a plain LSTM would try first."""
+    ) -> str | None:
+        """The algorithm that a plain LSTM would try first."""
         device, dtype, tf32 = mode
-        shape = batch, hidden, directions, is_ragged
-        names: list[str] = _on(
-            device, _cuda.planned, self._plans(mode), device.index or 0, dtype, tf32, *shape
-        )
-        return names
+        call = device.index or 0, dtype, tf32, batch, hidden, directions, is_ragged
+        name: str | None = _on(device, _cuda.planned, self._plans(mode), *call)
+        return name
 
     def algorithms_run(self) -> set[str]:
         """Those that have served a call since this was last asked."""
@@ -179,7 +172,7 @@ class CudaKernel(GpuKernel):
 
     def _passes(self, mode: Mode, key: dict[str, int]) -> bool:
         """Raises if the last algorithm does not, since nothing stands behind it."""
-        algorithm, (options, case) = ALGORITHMS[key["algorithm"]], _trial_of(key)
+        algorithm, (options, case) = _cuda.algorithms[key["algorithm"]], _trial_of(key)
         pinned = CudaKernel(algorithm, checks=False, tf32=mode[2], **options._asdict())
         if fault := self._fault(mode, algorithm, (algorithm, options), pinned, case):
             if algorithm == self.algorithms[-1]:

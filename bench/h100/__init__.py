@@ -1,8 +1,8 @@
 """What commit 93df9b5 measured on an H100. docs/benchmarks.md has the method.
 
 sentences.csv holds the suites `gpu` and `triton`. sweep.csv holds dense and packed batches of many
-sizes, each with our milliseconds and cuDNN's. plans.csv holds the microseconds of a step of a plain
-LSTM with 8 inputs, forward and backward together, for each algorithm and for cuDNN.
+sizes, each with our milliseconds and cuDNN's. plans.csv holds the microseconds of a step of a layer
+with 8 inputs, forward and backward together, for each algorithm and, without an aspect, for cuDNN.
 """
 
 import csv

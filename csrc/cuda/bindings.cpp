@@ -10,8 +10,11 @@ namespace aalstm::cuda {
 
 namespace {
 
-const char* const kAlgorithmNames[kAlgorithms] = {"one_block", "wide", "registers", "persistent",
-                                                  "per_step"};
+std::vector<std::string> algorithm_names() {
+  std::vector<std::string> names;
+  for_each_algorithm([&](int, auto plan) { names.push_back(plan.kName); });
+  return names;
+}
 
 Precision precision_of(dlpack::DataType dtype, bool allow_tf32, int architecture) {
   if (dtype == kFloat32)
@@ -79,8 +82,8 @@ bool queue(const PassRequest& request, const Plan& plan, const RequestAccess& ac
   return was_queued;
 }
 
-// Queues the fastest plan that has not failed its check. If that one has had no check and must have
-// one, nothing is queued, and its key is returned in place of the results.
+// Queues the cheapest plan that has not failed its check. If that one has had no check and must
+// have one, nothing is queued, and its key is returned in place of the results.
 template <class PassRequest>
 py::object run(const PassRequest& request, const RequestAccess& access, const Torch& torch,
                CheckedPlans& plans, bool allow_tf32, bool needs_check) {
@@ -90,10 +93,8 @@ py::object run(const PassRequest& request, const RequestAccess& access, const To
   const Device device = open_device(where.index, stream);
   const Precision precision = precision_of(access.dtype(), allow_tf32, device.architecture);
   const bool is_empty = request.shape.batch == 0;
-  for (int i = 0; i < kAlgorithms; ++i) {
-    const std::optional<Plan> plan = make_plan(static_cast<Algorithm>(i), request, precision,
-                                               PassRequest::kPass, device, plans.options);
-    if (!plan) continue;
+  Plans candidates(request, precision, PassRequest::kPass, device, plans.options);
+  while (const std::optional<Plan> plan = candidates.take()) {
     const PlanKey key(request, *plan);
     if (const auto check = plans.has_passed.find(key); check == plans.has_passed.end()) {
       if (needs_check && !is_empty) return py::cast(key);
@@ -101,7 +102,7 @@ py::object run(const PassRequest& request, const RequestAccess& access, const To
       continue;
     }
     if (queue(request, *plan, access, torch, precision, device, stream)) {
-      plans.has_run[i] |= !is_empty;
+      plans.has_run[plan->algorithm()] |= !is_empty;
       return access.results();
     }
   }
@@ -128,45 +129,48 @@ py::object backward(const Torch& torch, CheckedPlans& plans, bool allow_tf32, bo
 CheckedPlans make_checked_plans(const std::vector<std::string>& algorithms, int layout, int copies,
                                 int most_teams, int most_slots, std::optional<bool> is_small,
                                 bool uploads) {
-  PlanOptions options{{}, layout, copies, most_teams, most_slots};
-  for (int i = 0; i < kAlgorithms; ++i) {
-    options.allowed[i] = std::count(algorithms.begin(), algorithms.end(), kAlgorithmNames[i]);
-  }
+  PlanOptions options{{layout, copies, most_teams, most_slots}};
+  for_each_algorithm([&](int number, auto plan) {
+    options.allowed[number] = std::count(algorithms.begin(), algorithms.end(), plan.kName);
+  });
   if (copies > kMostCopies || most_slots > kMostSlots)
     throw py::value_error("there is no such plan");
   options.is_small = is_small, options.uploads = uploads;
   return {options};
 }
 
-template <class IsNamed>
-std::vector<std::string> algorithm_names(IsNamed is_named) {
+std::vector<std::string> algorithms_run(CheckedPlans& plans) {
   std::vector<std::string> names;
-  for (int i = 0; i < kAlgorithms; ++i) {
-    if (is_named(i)) names.push_back(kAlgorithmNames[i]);
-  }
+  for_each_algorithm([&](int number, auto plan) {
+    if (std::exchange(plans.has_run[number], false)) names.push_back(plan.kName);
+  });
   return names;
 }
 
-std::vector<std::string> usable_algorithms(int index, bool wants_tensor_cores) {
-  const Device device = open_device(index, nullptr);
-  return algorithm_names(
-      [&](int i) { return can_run(static_cast<Algorithm>(i), wants_tensor_cores, device); });
-}
-
-// Of the two passes of a plain LSTM.
-std::vector<std::string> planned(const CheckedPlans& plans, int index, py::handle dtype,
-                                 bool allow_tf32, Index batch, Index hidden, Index directions,
-                                 bool is_ragged) {
+// Each algorithm that can run there, with each layout that can be pinned, or else with -1.
+std::vector<std::pair<std::string, int>> kernels(int index, py::handle dtype, bool allow_tf32) {
   const Device device = open_device(index, nullptr);
   const Precision precision = precision_of(data_type_of(dtype), allow_tf32, device.architecture);
-  return algorithm_names([&](int i) {
-    const auto is_first = [&](Pass pass) {
-      const auto plan = first_plan({1, batch, hidden, directions, false}, is_ragged, precision,
-                                   pass, device, plans.options);
-      return plan && plan->algorithm() == static_cast<Algorithm>(i);
-    };
-    return is_first(Pass::kForward) || is_first(Pass::kBackward);
+  std::vector<std::pair<std::string, int>> found;
+  for_each_algorithm([&](int, auto plan) {
+    for (int layout = 0; layout < plan.kChoices; ++layout) {
+      if (plan.can_run(precision, device, layout))
+        found.emplace_back(plan.kName, plan.kChoices > 1 ? layout : -1);
+    }
   });
+  return found;
+}
+
+// The algorithm of a plain LSTM, or None if the pinned one cannot take it.
+std::optional<std::string> planned(const CheckedPlans& plans, int index, py::handle dtype,
+                                   bool allow_tf32, Index batch, Index hidden, Index directions,
+                                   bool is_ragged) {
+  const Device device = open_device(index, nullptr);
+  const Precision precision = precision_of(data_type_of(dtype), allow_tf32, device.architecture);
+  const auto plan = first_plan({1, batch, hidden, directions, false}, is_ragged, precision,
+                               Pass::kForward, device, plans.options);
+  if (!plan) return {};
+  return algorithm_names()[plan->algorithm()];
 }
 
 }  // namespace
@@ -187,13 +191,12 @@ PYBIND11_MODULE(_cuda, module) {
       .def(py::init(&make_checked_plans))
       .def("record", [](CheckedPlans& plans, const PlanKey& key,
                         bool passed) { plans.has_passed.insert_or_assign(key, passed); })
-      .def("algorithms_run", [](CheckedPlans& plans) {
-        return algorithm_names([&](int i) { return std::exchange(plans.has_run[i], false); });
-      });
+      .def("algorithms_run", algorithms_run);
   module.def("forward", forward);
   module.def("backward", backward);
   module.def("planned", planned);
-  module.def("usable_algorithms", usable_algorithms);
+  module.def("kernels", kernels);
+  module.attr("algorithms") = py::tuple(py::cast(algorithm_names()));
   module.def("architecture", [](int index) { return open_device(index, nullptr).architecture; });
   const auto listed = [](const auto& layouts) {
     py::list all;

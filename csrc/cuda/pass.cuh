@@ -4,6 +4,7 @@
 // are made.
 #pragma once
 
+#include "cluster/recurrence.cuh"
 #include "one_block/recurrence.cuh"
 #include "per_step/recurrence.cuh"
 #include "persistent/recurrence.cuh"
@@ -16,8 +17,8 @@
 namespace aalstm::cuda {
 
 // The kernels are compiled with and without the aspect's gates, and with and without the extras.
-template <class Recurrence, class Arguments>
-bool queue_recurrence(const Recurrence& recurrence, const Arguments& call, bool is_extended,
+template <class Own, class Arguments>
+bool queue_recurrence(const Own& recurrence, const Arguments& call, bool is_extended,
                       const Context& context) {
   constexpr int kAll = gate_count(true);
   if (call.shape.has_aspect) {
@@ -28,27 +29,27 @@ bool queue_recurrence(const Recurrence& recurrence, const Arguments& call, bool 
                      : recurrence.template run<kLstmGates, false>(call, context);
 }
 
-template <Precision P, class Products, class Recurrence, class PassRequest, class OwnPlan>
+// Every algorithm shares one kernel of jobs, and leaves empty those that it does not need.
+template <Precision P>
+using RecurrenceJobs = std::tuple<RankSequences, PackForRegisters<P>,
+                                  PackWeights<P, OneBlockOrder<P>>, PackWeights<P, ClusterOrder>>;
+
+template <Precision P, class Products, class PassRequest, class OwnPlan>
 bool queue_pass(const PassRequest& request, const ProductsPlan& products_plan, const OwnPlan& plan,
                 const Context& context) {
+  using Own = Recurrence<OwnPlan, P, PassRequest::kPass>;
   // Everything is laid out twice: once to learn the size of the one allocation.
   Staging<P> counting(request, products_plan);
   Products counted(request, products_plan, counting);
-  Recurrence(request, plan, counting, counted.arguments);
+  Own(request, plan, counting, counted.arguments);
   Staging<P> staging(request, products_plan, context.allocate(counting.bytes()), &counting);
   Products products(request, products_plan, staging);
-  const Recurrence recurrence(request, plan, staging, products.arguments);
+  const Own recurrence(request, plan, staging, products.arguments);
 
-  // Every algorithm shares one kernel of jobs, and leaves empty those that it does not need.
-  constexpr bool kIsWide = std::is_same_v<OwnPlan, WidePlan>;
-  PackForRegisters<P> packing{};
-  PackWeights<P, OneBlockOrder<P>> one_block_packing{};
-  RankSequences ranking{};
-  if constexpr (kIsWide || std::is_same_v<OwnPlan, RegisterPlan>) packing = recurrence.packing;
-  if constexpr (std::is_same_v<OwnPlan, OneBlockPlan>) one_block_packing = recurrence.packing;
-  if constexpr (kIsWide) ranking = recurrence.ranking;
+  RecurrenceJobs<P> jobs{};
+  std::apply([&](auto... own) { ((std::get<decltype(own)>(jobs) = own), ...); }, recurrence.jobs());
   staging.upload_table(context.stream);
-  products.before_recurrence(context, ranking, packing, one_block_packing);
+  std::apply([&](const auto&... all) { products.before_recurrence(context, all...); }, jobs);
   if (request.shape.batch > 0 &&
       !queue_recurrence(recurrence, products.arguments, request.is_extended(), context)) {
     return false;
@@ -59,23 +60,14 @@ bool queue_pass(const PassRequest& request, const ProductsPlan& products_plan, c
 
 template <Precision P, class Products, class PassRequest>
 bool run_pass(const PassRequest& request, const Plan& plan, const Context& context) {
-  constexpr Pass kPass = PassRequest::kPass;
-  const ProductsPlan& products = plan.products;
-  if constexpr (uses_tensor_cores(P)) {
-    if (const auto* own = std::get_if<OneBlockPlan>(&plan.recurrence))
-      return queue_pass<P, Products, OneBlockRecurrence<P, kPass>>(request, products, *own,
-                                                                   context);
-    if (const auto* own = std::get_if<WidePlan>(&plan.recurrence))
-      return queue_pass<P, Products, WideRecurrence<P, kPass>>(request, products, *own, context);
-    if (const auto* own = std::get_if<RegisterPlan>(&plan.recurrence))
-      return queue_pass<P, Products, RegisterRecurrence<P, kPass>>(request, products, *own,
-                                                                   context);
-  }
-  if (const auto* own = std::get_if<PersistentPlan>(&plan.recurrence))
-    return queue_pass<P, Products, PersistentRecurrence<P, kPass>>(request, products, *own,
-                                                                   context);
-  return queue_pass<P, Products, PerStepRecurrence<P, kPass>>(
-      request, products, std::get<PerStepPlan>(plan.recurrence), context);
+  const auto run = [&](const auto& own) {
+    if constexpr (Recurrence<std::decay_t<decltype(own)>, P, PassRequest::kPass>::kExists) {
+      return queue_pass<P, Products>(request, plan.products, own, context);
+    } else {
+      return false;
+    }
+  };
+  return std::visit(run, plan.recurrence);
 }
 
 template <Precision P>

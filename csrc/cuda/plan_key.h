@@ -20,19 +20,13 @@ class PlanKey {
   };
 
   PlanKey(const Request& request, const Plan& plan) {
-    int layout = -1, copies = 0;
-    bool takes_turns = false;
-    if (const auto* own = std::get_if<WidePlan>(&plan.recurrence)) {
-      layout = own->layout, takes_turns = own->turns > 1;
-    } else if (const auto* own = std::get_if<RegisterPlan>(&plan.recurrence)) {
-      layout = own->layout, copies = own->copies, takes_turns = own->turns() > 1;
-    } else if (const auto* own = std::get_if<PersistentPlan>(&plan.recurrence)) {
-      layout = own->units, takes_turns = own->groups > own->groups_per_launch;
-    }
-    fields_ = {{{"algorithm", static_cast<Index>(plan.algorithm())},
-                {"layout", layout},
-                {"copies", copies},
-                {"turns", takes_turns},
+    const Variant variant =
+        std::visit([](const auto& own) { return own.variant(); }, plan.recurrence);
+    fields_ = {{{"algorithm", plan.algorithm()},
+                {"layout", variant.layout},
+                {"copies", variant.copies},
+                {"turns", variant.takes_turns},
+                {"slots", variant.has_slots},
                 {"is_small", plan.products.is_small},
                 {"uploads", plan.products.uploads},
                 {"hidden", request.shape.hidden},
@@ -60,7 +54,7 @@ class PlanKey {
     return found;
   }
 
-  std::array<Field, 15> fields_;
+  std::array<Field, 16> fields_;
 };
 
 // Python makes the checks, and records them here. The GIL guards all of it.

@@ -13,6 +13,7 @@ from aalstm_cuda import AALSTM
 from aalstm_cuda.backends import KERNELS, cuda
 
 from ..helpers.problems import TOLERANCE, Problem, assert_same, dtype_id, on_target, problems
+from ..helpers.targets import layouts_of
 
 all_dtypes = pytest.mark.parametrize("dtype", TOLERANCE, ids=dtype_id)
 full_dtypes = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=dtype_id)
@@ -74,14 +75,16 @@ def test_every_layout_agrees_with_the_reference(register_kernel, monkeypatch):
     problem = Problem(6, 35, 3, 35, tuple(b % 7 for b in range(35)), bidirectional=True)
     problem.check(register_kernel, register_kernel.dtype)
     algorithm = register_kernel.algorithm
-    if algorithm == "one_block":  # whose layout follows from H
+    if algorithm in ("one_block", "cluster"):  # whose layout follows from H
         for aspect in (True, False):
-            for hidden in range(31, register_kernel.most_hidden(aspect), 32):
+            for hidden in range(
+                31, register_kernel.most_hidden(aspect), 32 if algorithm == "one_block" else 94
+            ):
                 Problem(3, 5, 3, hidden, (3, 0, 2, 3, 1), aspect=aspect).check(
                     register_kernel, register_kernel.dtype
                 )
         return
-    for layout in cuda.layouts_of(algorithm, register_kernel.dtype):
+    for layout in layouts_of(algorithm, register_kernel.dtype, register_kernel.device):
         pins = {"layout": layout, "copies": 3, "most_teams": 3, "most_slots": 2}
         pinned = cuda.CudaKernel(algorithm, checks=False, **pins)
         monkeypatch.setitem(KERNELS, "cuda", pinned)

@@ -137,10 +137,21 @@ def test_a_failed_algorithm_gives_way_to_the_next(monkeypatch, backend, fault, r
     assert algorithm(backend, torch.float16) == "one_block"
 
 
+@pytest.mark.parametrize(
+    ("name", "layout", "batch", "hidden"), [("cluster", -1, 2, 256), ("per_step", 1, 264, 256)]
+)
+def test_a_large_calls_own_kernel_is_the_one_checked(monkeypatch, name, layout, batch, hidden):
+    checked = []
+    monkeypatch.setattr(selfcheck, "fault", lambda kernel, *_: checked.append(kernel))
+    emulator.install(monkeypatch, name, checked=False)
+    run(dtype=torch.float16, steps=1, batch=batch, hidden=hidden)
+    assert [(each.algorithms, each._options.layout) for each in checked] == [((name,), layout)]
+
+
 @faults
 @pytest.mark.filterwarnings("ignore:.*will be slower")
 def test_without_its_last_algorithm_auto_moves_on_and_the_name_raises(monkeypatch, fault, reason):
-    break_algorithms(monkeypatch, cuda.ALGORITHMS, fault)
+    break_algorithms(monkeypatch, emulator.ALGORITHMS, fault)
     torch.manual_seed(1)
     with pytest.warns(RuntimeWarning) as caught:
         found = run()
@@ -152,7 +163,7 @@ def test_without_its_last_algorithm_auto_moves_on_and_the_name_raises(monkeypatc
 
 
 def test_a_compiler_and_the_list_of_backends_try_a_small_case_first(monkeypatch):
-    break_algorithms(monkeypatch, cuda.ALGORITHMS, _raise)
+    break_algorithms(monkeypatch, emulator.ALGORITHMS, _raise)
     compiled = torch.compile(AALSTM(4, 6), fullgraph=True, backend="eager")
     with pytest.warns(RuntimeWarning, match="slower 'cpu' backend.*no kernel image"):
         compiled(torch.zeros(2, 3, 4), aspect=None)
@@ -193,10 +204,10 @@ def pin(monkeypatch, name):
     monkeypatch.setitem(backends.KERNELS, "cuda", CudaKernel())
 
 
-@pytest.mark.parametrize("name", cuda.ALGORITHMS)
+@pytest.mark.parametrize("name", emulator.ALGORITHMS)
 def test_the_environment_pins_an_algorithm(monkeypatch, name):
     pin(monkeypatch, name)
-    assert algorithm() == name
+    assert algorithm(dtype=torch.float16) == name
 
 
 def test_a_pinned_algorithm_is_never_replaced(monkeypatch):

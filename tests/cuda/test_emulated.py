@@ -20,6 +20,10 @@ pytestmark = pytest.mark.slow
 
 CUDA = Target("emulated", "cuda")
 H100 = CARDS["H100"]
+IN_REGISTERS = [
+    *itertools.product(["one_block", "registers", "wide"], TENSOR_CORES),
+    *itertools.product(["cluster"], ["fp16", "bf16"]),
+]
 COOPERATIVE = ("wide", "registers", "persistent")
 
 
@@ -87,12 +91,11 @@ def test_every_layout_filled_to_its_last_chunk(monkeypatch, index, precision):
         check(Problem(2, 2, 3, most + 1), H100, precision)
 
 
-@pytest.mark.parametrize("precision", TENSOR_CORES)
 @pytest.mark.parametrize("unit", [4, 5], ids=["lower half", "upper half"])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
 @pytest.mark.parametrize("where", ["aspect", "h0", "c0", "dy"])
 @pytest.mark.parametrize("cells", [False, True], ids=["plain", "extended"])
-@pytest.mark.parametrize("algorithm", ["one_block", "registers", "wide"])
+@pytest.mark.parametrize(("algorithm", "precision"), IN_REGISTERS)
 def test_a_bad_number_neither_hangs_nor_leaves_its_sequence(
     monkeypatch, algorithm, cells, where, value, unit, precision
 ):
@@ -109,8 +112,7 @@ def test_a_bad_number_neither_hangs_nor_leaves_its_sequence(
         assert torch.equal(found[name].isfinite(), expected[name].isfinite()), name
 
 
-@pytest.mark.parametrize("precision", TENSOR_CORES)
-@pytest.mark.parametrize("algorithm", ["one_block", "registers", "wide"])
+@pytest.mark.parametrize(("algorithm", "precision"), IN_REGISTERS)
 def test_an_initial_state_too_large_for_the_exchange(monkeypatch, algorithm, precision):
     emulator.install(monkeypatch, algorithm)
     problem, dtype = ragged(3, 5, 4, 19, bidirectional=True), DTYPES[precision]
@@ -148,8 +150,22 @@ def test_a_step_of_both_directions_is_one_product_and_one_launch(monkeypatch, as
     counts = []
     for steps in (3, 4):
         check(ragged(steps, 18, 5, 35, bidirectional=True, aspect=aspect), H100, precision)
-        counts.append(torch.tensor(emulator.log()[:4]))
-    assert (counts[1] - counts[0]).tolist() == [0, 2, 0, 2]  # forward and backward
+        counts.append(torch.tensor(emulator.log()[:5]))
+    assert (counts[1] - counts[0]).tolist() == [0, 2, 0, 0, 2]  # forward and backward
+
+
+@pytest.mark.parametrize("precision", TENSOR_CORES)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"aspect": False}, {"form": "packed"}, {"bias": False, "state": False}],
+    ids=str,
+)
+def test_four_units_to_a_thread(monkeypatch, options, precision):
+    problem = Problem(4, 7, 5, 20, (4, 1, 3, 4, 2, 2, 1), bidirectional=True, **options)
+    dtype = DTYPES[precision]
+    set_precision(precision)
+    emulator.install(monkeypatch, "per_step", layout=1)
+    problem.check(dataclasses.replace(CUDA, precision=precision), dtype)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -161,7 +177,7 @@ def test_the_papers_shape_on_each_card(card, precision):
     assert emulator.log().misaligned_products == 0
 
 
-@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(cuda.ALGORITHMS, 2)))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(emulator.ALGORITHMS, 2)))
 def test_backward_may_take_another_algorithm(monkeypatch, first, second):
     problem = ragged(3, 5, 4, 19, bidirectional=True)
     monkeypatch.setitem(backends.KERNELS, "cuda", cuda.CudaKernel(first, checks=False))
@@ -236,7 +252,7 @@ def test_a_refused_cooperative_launch_goes_to_the_next_algorithm(monkeypatch):
     emulator.install(monkeypatch, *COOPERATIVE, "per_step")
     emulator.configure(H100, share=("refusing", 2))
     AWKWARD.check(CUDA, torch.float16)
-    assert (emulator.log().cooperative, emulator.log().refused) == (0, 4)
+    assert (emulator.log().cooperative, emulator.log().refused) == (0, 2 * len(COOPERATIVE))
 
 
 @pytest.mark.parametrize("kind", emulator.SHARES[1:])
@@ -253,7 +269,7 @@ def test_a_share_of_the_card_that_refuses_nothing_is_planned_for(
         assert backends.KERNELS["cuda"].algorithms_run() == {algorithm}
 
 
-@pytest.mark.parametrize("algorithm", cuda.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", emulator.ALGORITHMS)
 def test_tensors_that_start_off_16_bytes(monkeypatch, algorithm):
     """As the views of one flat buffer do, under FSDP or a hook that offloads saved tensors."""
 
@@ -272,12 +288,12 @@ def test_tensors_that_start_off_16_bytes(monkeypatch, algorithm):
     assert emulator.log().misaligned_products == 0
 
 
-@pytest.mark.parametrize("algorithm", cuda.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", emulator.ALGORITHMS)
 def test_lengths_that_the_host_never_saw_are_clamped(monkeypatch, algorithm):
     emulator.install(monkeypatch, algorithm)
-    set_precision("tf32")
-    inputs = [torch.randn(3, 2, 4), torch.randn(2, 6), None, None]
-    inputs += [w for weights in AALSTM(4, 6, bidirectional=True).all_weights for w in weights]
+    inputs = [torch.randn(3, 2, 4).half(), torch.randn(2, 6).half(), None, None]
+    layer = AALSTM(4, 6, bidirectional=True).half()
+    inputs += [w for weights in layer.all_weights for w in weights]
     wild, clamped = (
         torch.ops.aalstm.layer(inputs, torch.tensor(lengths), "cuda")
         for lengths in ([2**40, -(2**40)], [3, 0])

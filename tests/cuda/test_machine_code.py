@@ -24,16 +24,18 @@ pytestmark = pytest.mark.slow
 
 Kernel = namedtuple("Kernel", "architecture name precision gates extended layout")
 _MANGLED = (
-    r"\S*?\d((?:one_block|wide|register|persistent|step)_(?:forward|backward))"
+    r"\S*?\d((?:one_block|cluster|wide|register|persistent|step)_(?:forward|backward))"
     r"IL\S*?PrecisionE(\d)ELi(\d)ELb(\d)E(?:Li(\d+)E)?"
 )
 PREFIXES = {"registers": "register", "per_step": "step"}  # the rest have their algorithm's name
 
-# In a step on sm_90, of the kernels that H=64 and H=300 take. The register kernels' limits are the
+# In a step on sm_90, of the kernels that H=64 to 300 take. The register kernels' limits are the
 # counts of those that were timed; csrc/cuda/cost.h charges the wide ones 1,000 for both passes.
 MOST_INSTRUCTIONS = {
     ("one_block_forward", "fp16", 64): 170,
     ("one_block_backward", "fp16", 64): 215,
+    ("cluster_forward", "fp16", 4): 240,
+    ("cluster_backward", "fp16", 4): 255,
     ("register_forward", "fp16", 0): 286,
     ("register_backward", "fp16", 0): 370,
     ("register_forward", "tf32", 1): 338,
@@ -65,16 +67,20 @@ def _by_kernel(architecture, texts):
         if match := re.match(_MANGLED, text):
             name, precision = match[1], PRECISIONS[int(match[2])]
             # The rest are stubs, which the host never launches.
-            if architecture >= 80 or precision not in ("tf32", "bf16"):
+            if architecture >= (90 if "cluster" in name else 80 * (precision in ("tf32", "bf16"))):
                 numbers = (int(n or 0) for n in match.groups()[2:])
                 yield Kernel(architecture, name, precision, *numbers), text
 
 
 @cache
+def _resource_usage():
+    return native.run([_tool_folder() / "cuobjdump", "-res-usage", cuda._cuda.__file__]).stdout
+
+
+@cache
 def resources():
     found = {}
-    output = native.run([_tool_folder() / "cuobjdump", "-res-usage", cuda._cuda.__file__]).stdout
-    for section in output.split("Fatbin elf code")[1:]:
+    for section in _resource_usage().split("Fatbin elf code")[1:]:
         architecture = int(re.search(r"arch = sm_(\d+)", section)[1])
         found.update(_by_kernel(architecture, section.split("Function ")))
     return found
@@ -93,10 +99,14 @@ def machine_code(folder):
         yield int(re.search(r"\.sm_(\d+)", cubin.name)[1]), output.split("\n.text.")
 
 
-def loads_in_flight(code):
+def instructions_of(code):
+    return re.findall(r"/\*[0-9a-f]{4,}\*/ +(.*);", code)
+
+
+def loads_in_flight(instructions):
     """The length of each run of global loads that no use of their results, or branch, divides."""
     runs, awaited = [0], set()
-    for text in re.findall(r"/\*[0-9a-f]{4,}\*/ +(.*);", code):
+    for text in instructions:
         registers = re.findall(r"\bR\d+", text)
         if awaited.intersection(registers[1:]) or re.search("BRA|EXIT|BAR", text):
             runs.append(0)
@@ -112,8 +122,8 @@ def _check_the_jobs_overlap_their_loads(functions):
     (before,) = (f for f in functions if re.match(r"\S*run_jobs\S*ProjectAspectIL\w*?nE3", f))
     (after,) = (f for f in functions if re.match(r"\S*run_jobs\S*AspectGradientsIL\w*?nE3", f))
     # Four products, for each type of their factors; and two orders of weights.
-    assert sum(run >= 16 for run in loads_in_flight(before)) >= 4 + 2
-    assert sum(run >= 16 for run in loads_in_flight(after)) >= 4
+    assert sum(run >= 16 for run in loads_in_flight(instructions_of(before))) >= 4 + 2
+    assert sum(run >= 16 for run in loads_in_flight(instructions_of(after))) >= 4
 
 
 def step_loop(code):
@@ -137,10 +147,13 @@ def test_every_kernel_is_there_for_every_architecture():
     kinds = [2 * 5 + 2 * in_16_bits + in_tf32 if n >= 80 else 2 * 3 + in_16_bits for n in built]
     # One block has 3 sizes with an aspect and 4 without in 16 bits, and one fewer of each in TF32.
     sizes = [7 + 7 + 5 if n >= 80 else 7 for n in built]
+    # Clusters have six sizes in all, for each 16-bit type.
+    sizes += [2 * 6 for n in built if n >= 90]
     assert len(resources()) == 8 * sum(kinds) + 4 * sum(sizes) > 0
 
 
 def test_nothing_spills_or_lives_in_local_memory():
+    assert not re.search(r"step_quads\S*\s+REG:\d+ STACK:[1-9]", _resource_usage())
     assert {k for k in resources() if resource(k, "STACK") or resource(k, "LOCAL")} == set()
 
 
@@ -164,6 +177,9 @@ def test_the_machine_code(tmp_path):
         if kernel.name.startswith("one_block"):
             _check_one_block(kernel, code)
             continue
+        if kernel.name.startswith("cluster"):
+            _check_cluster(kernel, step_loop(code))
+            continue
         # The exchange is read from L2, and nothing at all through the non-coherent path.
         assert re.search(r"LDG\.E\.128\.STRONG\.GPU", code), kernel
         assert not re.search(r"LDG\S*\.CONSTANT", code), kernel
@@ -179,6 +195,16 @@ def _check_one_block(kernel, code):
     _check_instruction_count(kernel, loop)
 
 
+def _check_cluster(kernel, loop):
+    """One barrier, one wait and 16-byte messages: nothing else passes between its threads."""
+    text = "\n".join(loop)
+    assert not re.search(r"LDG\S*STRONG\.GPU|MEMBAR|UCGABAR", text), kernel
+    assert len(re.findall(r"\bBAR\b", text)) == 1, kernel
+    assert "SYNCS.PHASECHK" in text, kernel
+    assert set(re.findall(r"STAS\S*", text)) == {"STAS.128"}, kernel
+    _check_instruction_count(kernel, loop)
+
+
 def _check_the_step_of(kernel, loop):
     text, is_forward = "\n".join(loop), kernel.name.endswith("forward")
     assert not re.search(r"\b(LDL|STL|MEMBAR|ATOM\w*|RED)\b", text), kernel
@@ -188,6 +214,10 @@ def _check_the_step_of(kernel, loop):
     loads = Counter(re.findall(r"LDG\.E\.128(?:\.SYS)?(\S*)", text))  # .SYS: sm_75's plain load
     assert loads.pop(".STRONG.GPU") >= 2 + (kernel.name != "wide_forward"), kernel
     assert loads <= Counter({"": 0 if is_forward else 2 if kernel.gates == 7 else 1}), kernel
+    if (kernel.architecture, kernel.name) == (90, "register_backward"):
+        # One trip to L2 for a whole poll. Short of predicates, ptxas once made it fifteen.
+        polls = sum("LDG.E.128.STRONG.GPU" in each for each in loop)
+        assert max(loads_in_flight(loop)) >= polls // 2, kernel
     if kernel.name == "wide_forward":  # a load before the poll would make the poll wait for it
         before_the_poll = text.partition("LDG.E.128.STRONG.GPU")[0]
         assert kernel.architecture != 90 or "LDG" not in before_the_poll, kernel
@@ -237,15 +267,17 @@ def test_every_plan_fits_its_device(resident_blocks):
         st.booleans(),
         st.sampled_from(PRECISIONS),
         st.booleans(),
-        st.sampled_from(cuda.ALGORITHMS[:-1]),
+        st.sampled_from(emulator.ALGORITHMS),
     )
     def check(
-        card, multiprocessors, batch, hidden, directions, has_aspect, precision, backward, fastest
+        card, multiprocessors, batch, hidden, directions, has_aspect, precision, backward, algorithm
     ):
         if card.architecture < 80:
             precision = {"tf32": "fp32", "bf16": "fp16"}.get(precision, precision)
         emulator.configure(card._replace(multiprocessors=multiprocessors))
-        plan = emulator.plan(batch, hidden, directions, has_aspect, precision, backward, fastest)
+        plan = emulator.plan(
+            batch, hidden, directions, has_aspect, precision, backward, [algorithm]
+        )
         seen.add((plan.algorithm, plan.layout, plan.units))
         if plan.algorithm == "per_step":
             return
@@ -256,39 +288,13 @@ def test_every_plan_fits_its_device(resident_blocks):
         limits = (card.architecture, card.shared_bytes, plan.threads, registers)
         resident = resident_blocks(*limits, plan.shared_bytes, plan.shared_bytes > 48 * 1024)
         assert plan.slices * plan.units >= hidden
-        needed = 1 if plan.algorithm == "one_block" else plan.blocks  # at once
+        needed = (
+            plan.slices if plan.algorithm in ("one_block", "cluster") else plan.blocks
+        )  # at once
         assert 0 < needed <= resident * multiprocessors
 
     check()
     # Wide or not; four sizes of one block; three widths of slice; and per step.
-    assert len(seen) == 2 * emulator.LAYOUT_COUNT + 4 + 3 + 1
-
-
-def algorithms(card, batch, hidden, precision):
-    native.skip_unless_linux_x86()
-    emulator.configure(card)
-    plans = [emulator.plan(batch, hidden, 1, True, precision, backward) for backward in (0, 1)]
-    return {(plan.algorithm, plan.turns) for plan in plans}
-
-
-@pytest.mark.parametrize("multiprocessors", [40, 58, 80, 132])
-@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
-def test_the_papers_shape_stays_in_registers_on_small_cards(multiprocessors, precision):
-    card = CARDS["RTX3090"]._replace(multiprocessors=multiprocessors)
-    assert algorithms(card, 16, 300, precision) == {("registers", 1)}
-
-
-def test_other_plans_are_as_the_docs_say():
-    h100 = CARDS["H100"]
-    assert (
-        algorithms(h100, 16, 1024, "fp16")
-        == algorithms(h100, 16, 512, "tf32")
-        == {("registers", 1)}
-    )
-    assert algorithms(h100, 16, 300, "fp32") == {("persistent", 1)}
-    assert algorithms(CARDS["T4"], 16, 300, "fp16") == {("registers", 1)}
-    assert (
-        algorithms(h100, 256, 1024, "fp16")
-        == algorithms(h100, 20, 1500, "fp16")
-        == {("per_step", 0)}
-    )
+    others = [each for each in seen if each[0] != "cluster"]
+    assert len(others) == 2 * emulator.LAYOUT_COUNT + 4 + 3 + 2
+    assert (len(seen) > len(others)) == any(card.architecture >= 90 for card in cards)

@@ -60,12 +60,14 @@ def test_one_multiprocessor_runs_any_batch(monkeypatch, kind):
     ("precision", "aspect", "most"),
     [("fp16", True, 96), ("bf16", False, 128), ("tf32", True, 64), ("tf32", False, 96)],
 )
-def test_it_is_the_default_wherever_it_fits(card, precision, aspect, most):
+def test_it_comes_before_every_cooperative_kernel_wherever_it_fits(card, precision, aspect, most):
     emulator.native.skip_unless_linux_x86()
     emulator.configure(card)
+    others = set(emulator.ALGORITHMS) - {"cluster"}  # which is quicker at H=128
     for batch in (1, 16, 5000):
         chosen = [
-            emulator.plan(batch, hidden, 2, aspect, precision, False).algorithm == "one_block"
+            emulator.plan(batch, hidden, 2, aspect, precision, False, others).algorithm
+            == "one_block"
             for hidden in (1, most, most + 1)
         ]
         assert chosen == [True, True, False]

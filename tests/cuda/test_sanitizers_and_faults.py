@@ -5,9 +5,7 @@ import re
 
 import pytest
 
-from aalstm_cuda.backends.cuda import ALGORITHMS
-
-from ..emulator import LAYOUT_COUNT, PRECISIONS
+from ..emulator import ALGORITHMS, LAYOUT_COUNT, PRECISIONS
 from ..emulator.faults import FLAGS, plant
 from ..helpers import native
 
@@ -15,6 +13,7 @@ pytestmark = pytest.mark.native_build
 
 EMULATOR = native.ROOT / "tests/emulator"
 WRONG = "deadlocked|a result is not finite|the results depend on the order"
+TOO_SOON = f"{WRONG}|two arrivals in one phase|while a message was on its way"
 
 
 def barrier(file, before, new="if (!PLANTED) __syncthreads();"):
@@ -38,6 +37,20 @@ FAULTS = {
         ("one_block/forward.cuh", "step < block.steps;", "step < block.steps - (PLANTED && threadIdx.x >= 32);"),
     ]),
     "no barrier after a job's partial sums": ("one_block", WRONG, [("products/block_sums.cuh", "__syncthreads();", "if (!PLANTED) __syncthreads();")]),
+    "no barrier before a cluster begins": ("cluster", "a block that has not begun|never initialised", [
+        ("cluster/block.cuh", "begin() const { ptx", "begin() const { if (PLANTED) __syncthreads(); else ptx"),
+    ]),
+    "no barrier before a cluster ends": ("cluster", "while a message was on its way", [
+        ("cluster/block.cuh", "end() const { ptx", "end() const { if (!PLANTED) ptx"),
+    ]),
+    "no wait for h": ("cluster", TOO_SOON, [("cluster/forward.cuh", "if (step > 0) block", "if (step > 0 && !PLANTED) block")]),
+    "no wait for the terms of dh": ("cluster", TOO_SOON, [("cluster/backward.cuh", "block.receive(", "if (!PLANTED) block.receive(")]),
+    "a parity that never flips": ("cluster", TOO_SOON, [("cluster/block.cuh", "round >> 1 & 1", "round >> 1 & !PLANTED")]),
+    "an mbarrier that expects too little": ("cluster", TOO_SOON, [("cluster/block.cuh", "? slices * kMessagePacks", "? (slices - PLANTED) * kMessagePacks")]),
+    "a single inbox": ("cluster", WRONG, [("cluster/block.cuh", "(round & 1) *", "(round & (!PLANTED || std::is_same_v<T, ptx::Mbarrier>)) *")]),
+    "no barrier after a slice's h": ("cluster", WRONG, barrier("cluster/forward.cuh", "own_h) =")),
+    "no barrier after a slice's dz": ("cluster", WRONG, barrier("cluster/backward.cuh", "lstm_dz) =")),
+    "a message to a slice that is not there": ("cluster", "outside the cluster", [("cluster/block.cuh", "to < slices", "to < slices + PLANTED")]),
     "a single buffer": ("registers", WRONG, [
         ("registers/exchange.cuh", "outbox_ + 4 * to_other_", "outbox_ + 4 * to_other_ * !PLANTED"),
         ("registers/exchange.cuh", "inbox_ + to_other_", "inbox_ + to_other_ * !PLANTED"),
@@ -137,7 +150,7 @@ def build(folder, precisions, sanitizer):
     prefix = ["setarch", "-R"] if sanitizer == "thread" else []
 
     def run(algorithm, *sizes, fault=""):
-        command = [*prefix, folder / "driver", ALGORITHMS.index(algorithm), *sizes]
+        command = [*prefix, folder / "driver", algorithm, *sizes]
         return native.run(command, check=False, TSAN_OPTIONS="halt_on_error=1", FAULT=fault)
 
     return run
@@ -155,6 +168,8 @@ def test_address_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
         for sizes in [(1, 1, 1, 132), (2, 17, 17, 4), (2, 5, 35, 12), (2, 5, 21, 32)]:
             assert_clean(run(algorithm, *sizes))
     assert_clean(run("one_block", 2, 5, 63, 1))
+    assert_clean(run("cluster", 3, 9, 130, 132))
+    assert_clean(run("per_step", 3, 5, 20, 132, 1, 0))
     for layout in range(LAYOUT_COUNT):
         assert_clean(run("registers", 6, 9, 19, 3, layout, 1 + 3 * layout))
     for layout in range(LAYOUT_COUNT):
@@ -167,10 +182,12 @@ def test_thread_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
     assert_clean(run("persistent", 3, 5, 17, 4))
     assert_clean(run("one_block", 3, 3, 17, 1))
     assert_clean(run("registers", 5, 9, 17, 2))
+    assert_clean(run("cluster", 4, 3, 35, 4))
     assert_clean(run("wide", 3, 17, 9, 1, -1, 2))
     for fault in (
         "no barrier in one block",
         "no barrier after h",
+        "no barrier after a slice's dz",
         "no barrier after the cells",
         "no barrier after dz",
         "no barrier after the sequences' rows",
@@ -181,9 +198,11 @@ def test_thread_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
 def test_ubsan_is_clean_and_every_planted_fault_is_caught(tmp_path):
     run = build(tmp_path, ["fp16"], "undefined")
     assert_clean(run("per_step", 2, 5, 21, 32))
+    assert_clean(run("per_step", 3, 5, 20, 32, 1, 0))
     # Every warp has a part of h; and slices of 8 units, which leave half a tile of gates over.
     sizes = {
         "one_block": (6, 9, 70, 1),
+        "cluster": (6, 9, 70, 32),
         "registers": (6, 18, 100, 32),
         "persistent": (4, 18, 35, 24),
         "wide": (6, 18, 70, 3, 0, 3),

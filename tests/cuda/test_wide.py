@@ -13,7 +13,7 @@ from bench.cases import DTYPES, RESTAURANT_LENGTHS
 from .. import emulator
 from ..emulator import CARDS
 from ..helpers.problems import EXTRAS, Problem, assert_same, on_target
-from ..helpers.targets import TENSOR_CORES, set_precision
+from ..helpers.targets import TENSOR_CORES, layouts_of, set_precision
 from .test_emulated import CUDA, H100, check, ragged
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,8 @@ layouts = pytest.mark.parametrize(("precision", "layout"), LAYOUTS)
 def test_every_layout_with_several_groups_in_flight(monkeypatch, precision, layout, options):
     """In turns. Groups end at different steps, and the last has none at all."""
     emulator.install(monkeypatch, "wide", layout=layout, most_teams=1, most_slots=3)
-    assert layout in cuda.layouts_of("wide", DTYPES[precision])
+    set_precision(precision)
+    assert layout in layouts_of("wide", DTYPES[precision])
     lengths = tuple((6, 0, 6, 3, 0, 5, 0, 1)[b % 8] for b in range(50))
     problem = Problem(6, 50, 5, 35, lengths, bidirectional=True, **options)
     if problem.index:
@@ -65,7 +66,7 @@ def test_a_batch_of_more_than_one_window_of_ranks(monkeypatch, on_device):
 @pytest.mark.parametrize("algorithm", ["registers", "wide"])
 def test_float16_on_sm_75(monkeypatch, algorithm):
     emulator.install(monkeypatch)
-    for layout in cuda.layouts_of(algorithm, torch.float16)[: 1 if algorithm == "wide" else None]:
+    for layout in layouts_of(algorithm, torch.float16)[: 1 if algorithm == "wide" else None]:
         emulator.install(monkeypatch, algorithm, layout=layout, most_teams=2)
         for options in ({}, {"zoneout": 0.3}):
             check(ragged(4, 20, 5, 35, **options), CARDS["T4"], "fp16", ["shuffled"])

@@ -13,6 +13,7 @@ from filelock import FileLock
 from aalstm_cuda import backends
 from aalstm_cuda.backends import cuda
 
+from ..gpu_check import ALGORITHMS
 from ..helpers import native
 
 # Bytes of shared memory: the most that a block can opt in to. From NVIDIA's table of capabilities.
@@ -35,7 +36,7 @@ STREAM = 0x57EA0
 
 Log = namedtuple(
     "Log",
-    "cooperative plain refused products misaligned_products products_in_default_workspace "
+    "cooperative plain refused clusters products misaligned_products products_in_default_workspace "
     "multiply_adds exchanged_bytes cooperative_threads stream",
 )
 Plan = namedtuple("Plan", "algorithm layout units slices blocks threads shared_bytes turns slots")
@@ -110,10 +111,12 @@ def log():
 
 
 def plan(
-    batch, hidden, directions, has_aspect, precision, backward, fastest="one_block", ragged=False
+    batch, hidden, directions, has_aspect, precision, backward, among=ALGORITHMS, ragged=False
 ):
-    """What a pass would try first, of `fastest` and the algorithms after it."""
+    """What a pass would try first, of the algorithms `among` and the last."""
+    names = _load()[0].algorithms
+    allowed = sum(1 << names.index(name) for name in {*among, names[-1]})
     shape = (batch, hidden, directions, has_aspect)
-    mode = (PRECISIONS.index(precision), backward, cuda.ALGORITHMS.index(fastest), ragged)
+    mode = (PRECISIONS.index(precision), backward, allowed, ragged)
     found = _read(_load()[1].read_plan, Plan, *shape, *mode)
-    return found._replace(algorithm=cuda.ALGORITHMS[found.algorithm])
+    return found._replace(algorithm=names[found.algorithm])

@@ -27,19 +27,20 @@ EXPORT void choose_fault(const char* name) { emulator::planted_fault = name; }
 EXPORT void read_log(std::int64_t* values) {
   const emulator::Log& log = emulator::log;
   for (const std::int64_t value :
-       {log.cooperative_launches, log.plain_launches, log.refused_launches, log.products,
-        log.misaligned_products, log.products_in_default_workspace, log.multiply_adds,
+       {log.cooperative_launches, log.plain_launches, log.refused_launches, log.cluster_launches,
+        log.products, log.misaligned_products, log.products_in_default_workspace, log.multiply_adds,
         log.exchanged_bytes, log.cooperative_threads, std::int64_t(log.last_stream)}) {
     *values++ = value;
   }
 }
 
-// For the configured device: the first algorithm that a pass would try, and its grid.
+// For the configured device: the first algorithm that a pass would try, and its grid. `allowed` has
+// a bit for each.
 EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int precision,
-                      int backward, int first_allowed, int is_ragged, std::int64_t* values) {
+                      int backward, int allowed, int is_ragged, std::int64_t* values) {
   const Pass pass = static_cast<Pass>(backward);
   PlanOptions options{};
-  std::fill(options.allowed + first_allowed, options.allowed + kAlgorithms, true);
+  for (int i = 0; i < kAlgorithms; ++i) options.allowed[i] = allowed >> i & 1;
   const auto first =
       first_plan({1, batch, hidden, directions, has_aspect != 0}, is_ragged,
                  static_cast<Precision>(precision), pass, open_device(0, nullptr), options);
@@ -57,6 +58,17 @@ EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int
              layout.shared(pass, per_word, gates).end(),
              1,
              1};
+  } else if (const auto* plan = std::get_if<ClusterPlan>(&first->recurrence)) {
+    found = {plan->layout,
+             ClusterLayout::kUnits,
+             plan->slices,
+             plan->groups * plan->slices,
+             ClusterLayout::kThreads,
+             kClusterLayouts[plan->layout].shared_bytes(pass),
+             aalstm::ceil_div(plan->groups, plan->resident),
+             1};
+  } else if (const auto* plan = std::get_if<PerStepPlan>(&first->recurrence)) {
+    found = {plan->variant().layout};
   } else if (const auto* plan = std::get_if<WidePlan>(&first->recurrence)) {
     const Layout& layout = kWideLayouts[plan->layout];
     found = {

@@ -1,7 +1,7 @@
 // Runs whole passes, forward and backward, with no Python in the process: for the sanitizers, and
 // for copies of the kernels with faults planted in them.
 //
-// usage: driver ALGORITHM STEPS BATCH HIDDEN MULTIPROCESSORS [LAYOUT COPIES_OR_SLOTS], all numbers.
+// usage: driver ALGORITHM STEPS BATCH HIDDEN MULTIPROCESSORS [LAYOUT COPIES_OR_SLOTS].
 // Fails if a result is not finite, or depends on the order. -DPRECISIONS=... lists what to compile
 // and run.
 #include <cstdio>
@@ -174,10 +174,8 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
                         [&](std::size_t bytes) { return m.uninitialised(bytes); }};
   options.is_small = (kind == CallKind::kIndexed) != shape.has_aspect;
   options.uploads = !shape.has_aspect;
-  const auto algorithm = static_cast<Algorithm>(
-      std::find(options.allowed, options.allowed + kAlgorithms, true) - options.allowed);
   const auto launch = [&](const auto& pass) {
-    const auto plan = make_plan(algorithm, pass, P, pass.kPass, device, options);
+    const auto plan = Plans(pass, P, pass.kPass, device, options).take();
     if (!plan || !Launcher<P>::run(pass, *plan, context)) throw std::runtime_error("no such plan");
   };
   launch(forward), launch(backward);
@@ -187,12 +185,11 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
 template <Precision P>
 void check_orders(const Shape& shape, CallKind kind, const Device& device,
                   const PlanOptions& options) {
-  const bool needs_tensor_cores =
-      !options.allows(Algorithm::kPersistent) && !options.allows(Algorithm::kPerStep);
-  if (needs_tensor_cores && !uses_tensor_cores(P)) return;
-  if (options.allows(Algorithm::kWide) && options.layout >= 0 &&
-      !has_wide_kernel(options.layout, P))
-    return;
+  bool can_run = false;
+  for_each_algorithm([&](int i, auto empty) {
+    can_run |= options.allowed[i] && empty.can_run(P, device, std::max(options.layout, 0));
+  });
+  if (!can_run) return;
   std::vector<float> first;
   for (const Order order : kOrders) {
     emulator::settings.order = order;
@@ -218,11 +215,13 @@ int main(int count, char** arguments) try {
   if (count != 6 && count != 8) throw std::runtime_error("see the usage in driver.cpp");
   const auto number = [&](int index) { return std::atoi(arguments[index]); };
   PlanOptions options{};
-  options.allowed[number(1)] = true;
+  for_each_algorithm(
+      [&](int i, auto empty) { options.allowed[i] = !std::strcmp(empty.kName, arguments[1]); });
+  emulator::settings.multiprocessors = emulator::settings.usable_multiprocessors = number(5);
   if (count == 8) options.layout = number(6), options.copies = options.most_slots = number(7);
   for (const bool has_aspect : kHasAspect) {
     check_precisions<PRECISIONS>({number(2), number(3), number(4), 1 + has_aspect, has_aspect},
-                                 {90, number(5), emulator::settings.shared_bytes, true}, options);
+                                 open_device(0, nullptr), options);
   }
   std::printf("clean: %ld products\n", emulator::log.products);
 } catch (const std::runtime_error& error) {

@@ -108,15 +108,24 @@ enum cudaError_t {
   cudaErrorInvalidValue,
   cudaErrorLaunchFailure,
   cudaErrorCooperativeLaunchTooLarge,
+  cudaErrorInvalidClusterSize,
   cudaErrorAssert = 710
 };
 enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
   cudaDevAttrMaxSharedMemoryPerBlockOptin,
-  cudaDevAttrCooperativeLaunch
+  cudaDevAttrCooperativeLaunch,
+  cudaDevAttrClusterLaunch
 };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
-enum cudaLaunchAttributeID { cudaLaunchAttributeIgnore, cudaLaunchAttributeCooperative };
+enum cudaFuncAttribute {
+  cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaFuncAttributeNonPortableClusterSizeAllowed
+};
+enum cudaLaunchAttributeID {
+  cudaLaunchAttributeIgnore,
+  cudaLaunchAttributeCooperative,
+  cudaLaunchAttributeClusterDimension
+};
 using cudaStream_t = struct CUstream_st*;
 
 struct dim3 {
@@ -130,6 +139,9 @@ struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;
   union {
     int cooperative;
+    struct {
+      unsigned x, y, z;
+    } clusterDim;
   } val;
 };
 struct cudaLaunchConfig_t {
@@ -174,7 +186,8 @@ inline const char* cudaGetErrorString(cudaError_t status) {
 }
 
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
-  const int values[] = {emulator::settings.multiprocessors, emulator::settings.shared_bytes, 1};
+  const int values[] = {emulator::settings.multiprocessors, emulator::settings.shared_bytes, 1,
+                        emulator::settings.architecture >= 90};
   *value = values[which];
   return cudaSuccess;
 }
@@ -234,22 +247,55 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
 
 namespace emulator {
 
-// The dynamic shared memory that a kernel may be launched with: 48 KiB until it opts in to more.
+// What a kernel may be launched with, until it opts in to more.
+struct Limits {
+  int shared_bytes = 48 * 1024, cluster = 8;
+};
+
 template <class Kernel>
-int& shared_limit(Kernel* kernel) {
+Limits& limits_of(Kernel* kernel) {
   static std::mutex mutex;
-  static std::map<Kernel*, int> limits;
+  static std::map<Kernel*, Limits> limits;
   const std::lock_guard<std::mutex> lock(mutex);
-  return limits.try_emplace(kernel, 48 * 1024).first->second;
+  return limits[kernel];
+}
+
+template <class Kernel>
+int largest_cluster(Kernel* kernel) {
+  const int most = settings.architecture < 90 ? 0 : settings.architecture < 120 ? 16 : 8;
+  return std::min({most, limits_of(kernel).cluster, settings.multiprocessors});
+}
+
+inline unsigned cluster_size(const cudaLaunchConfig_t* config) {
+  const bool has_one =
+      config->numAttrs == 1 && config->attrs->id == cudaLaunchAttributeClusterDimension;
+  return has_one ? config->attrs->val.clusterDim.x : 0;
 }
 
 }  // namespace emulator
 
 template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
-  if (bytes > emulator::settings.shared_bytes) return cudaErrorInvalidValue;
-  emulator::shared_limit(kernel) = bytes;
-  return cudaSuccess;
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute which, int value) {
+  if (which == cudaFuncAttributeNonPortableClusterSizeAllowed)
+    return emulator::limits_of(kernel).cluster = value ? 16 : 8, cudaSuccess;
+  if (value > emulator::settings.shared_bytes) return cudaErrorInvalidValue;
+  return emulator::limits_of(kernel).shared_bytes = value, cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int* size, Kernel* kernel,
+                                                 const cudaLaunchConfig_t*) {
+  return *size = emulator::largest_cluster(kernel), cudaSuccess;
+}
+
+// A cluster lies within one group of about 16 multiprocessors, and the groups are uneven. Leaving
+// out one in 12 gives what an H100 answers: 30 clusters of 4 blocks, 15 of 8 and 7 of 16.
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveClusters(int* count, Kernel*, const cudaLaunchConfig_t* config) {
+  const int all = emulator::settings.multiprocessors, usable = all - all / 12;
+  const int each = (emulator::settings.shared_bytes + 1024) / (config->dynamicSmemBytes + 1024);
+  const int size = emulator::cluster_size(config);
+  return *count = usable / 16 * (16 * each / size) + usable % 16 * each / size, cudaSuccess;
 }
 
 template <class... Parameters, class... Arguments>
@@ -257,10 +303,15 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                const Arguments&... arguments) {
   static_assert((sizeof(Parameters) + ...) <= 4096, "kernel parameters are limited to 4 KiB");
   const unsigned blocks = config->gridDim.x * config->gridDim.y, threads = config->blockDim.x;
-  if (blocks == 0 || threads == 0 || threads > 1024 ||
-      config->dynamicSmemBytes > std::size_t(emulator::shared_limit(kernel))) {
+  const unsigned cluster = emulator::cluster_size(config);
+  if (blocks == 0 || threads == 0 || threads > 1024 || (cluster && config->gridDim.x % cluster) ||
+      config->dynamicSmemBytes > std::size_t(emulator::limits_of(kernel).shared_bytes)) {
     return cudaErrorInvalidValue;
   }
+  if (int(cluster) >
+      std::min(emulator::largest_cluster(kernel), emulator::settings.usable_multiprocessors))
+    return ++emulator::log.refused_launches, cudaErrorInvalidClusterSize;
+  emulator::log.cluster_launches += cluster > 0;
   const bool cooperative = config->numAttrs == 1 &&
                            config->attrs->id == cudaLaunchAttributeCooperative &&
                            config->attrs->val.cooperative;
@@ -279,6 +330,6 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   emulator::log.last_stream = reinterpret_cast<std::uintptr_t>(config->stream);
   if (emulator::settings.stubbed) return cudaSuccess;
   const bool ran = emulator::run_grid(blocks, config->gridDim.x, threads, config->dynamicSmemBytes,
-                                      cooperative, [&] { kernel(arguments...); });
+                                      cooperative, cluster, [&] { kernel(arguments...); });
   return ran ? cudaSuccess : cudaErrorLaunchFailure;
 }

@@ -89,6 +89,17 @@ inline void store_relaxed_if(bool is_wanted, uint4* to, const uint4& pack) {
   for (const unsigned word : {pack.x, pack.y, pack.z, pack.w}) store_relaxed(words++, word);
 }
 
+using emulator::expect_bytes;
+using emulator::Mbarrier;
+using emulator::wait_for_phase;
+
+inline void cluster_barrier(int line = __builtin_LINE()) { emulator::cluster_barrier(line); }
+inline void init_mbarrier(Mbarrier* barrier) { *barrier = {0, 1, 0}; }
+
+inline void store_async(uint4* to, Mbarrier* barrier, unsigned block, const uint4& pack) {
+  emulator::store_async(emulator::words_of(to), &pack.x, barrier, block);
+}
+
 // A real load, so that AddressSanitizer judges the address.
 inline void prefetch_to_l2(const void* at) { (void)*static_cast<const volatile char*>(at); }
 
@@ -110,6 +121,11 @@ T* kept(T* global) {
 
 template <class T>
 T* kept_shared(T* shared) {
+  return shared;
+}
+
+template <class T>
+T* pinned_shared(T* shared) {
   return shared;
 }
 

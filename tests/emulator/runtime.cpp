@@ -75,6 +75,12 @@ struct Store {
   std::uint32_t word;
 };
 
+struct Message {
+  const Block *sender, *receiver;
+  std::uint32_t *to, words[4];
+  Mbarrier* barrier;
+};
+
 struct BrokenRule {};
 struct NeedsFibers {};
 
@@ -82,9 +88,12 @@ struct Grid {
   const std::function<void()>& kernel;
   std::size_t shared_bytes;
   bool cooperative;
-  std::uint64_t thread_count, arrivals = 0;
+  unsigned cluster;
+  std::uint64_t thread_count = 0, arrivals = 0;  // of the blocks that run together
+  std::deque<Block>* resident = nullptr;
   const char* fault = nullptr;
   std::vector<Store> pending = {};  // not visible yet
+  std::vector<Message> in_flight = {};
   char barrier_tags[2] = {}, start_tag = 0, end_tag = 0;
 };
 
@@ -95,7 +104,7 @@ unsigned grid_width, block_number, thread_number;
 std::minstd_rand generator;
 
 void stop_at(Stop stop, int line) {
-  if (!grid->cooperative && (stop == Stop::kGridBarrier || stop == Stop::kPolling))
+  if (!grid->resident && (stop == Stop::kGridBarrier || stop == Stop::kPolling))
     fail("a wait for another block outside a cooperative launch");
   thread->stop = stop;
   thread->line = line;
@@ -209,15 +218,43 @@ void reveal_stores() {
   grid->pending.resize(kept);
 }
 
-void run_together(unsigned blocks, unsigned threads) {
+bool is_initialised(const Mbarrier& barrier) { return barrier.arrivals <= 1; }
+
+void count(Mbarrier& barrier, int arrivals, int bytes) {
+  barrier.arrivals -= arrivals, barrier.bytes += bytes;
+  if (barrier.arrivals == 0 && barrier.bytes == 0) barrier.arrivals = 1, ++barrier.phases;
+}
+
+// Delivers about half of the messages, in any order.
+void deliver_messages() {
+  const auto has_ended = [](const Block* each) { return each->threads[0].stop == Stop::kExit; };
+  std::size_t kept = 0;
+  for (const Message& message : grid->in_flight) {
+    if (has_ended(message.sender) || has_ended(message.receiver))
+      grid->fault = "a block ended while a message was on its way";
+    if (generator() % 2) {
+      for (int i = 0; i < 4; ++i) message.to[i] = message.words[i];
+      count(*message.barrier, 0, -int{sizeof message.words});
+    } else {
+      grid->in_flight[kept++] = message;
+    }
+  }
+  grid->in_flight.resize(kept);
+}
+
+void run_together(unsigned first, unsigned blocks, unsigned threads) {
   std::deque<Block> resident;
-  for (unsigned index = 0; index < blocks; ++index) resident.emplace_back(index, threads);
+  for (unsigned index = 0; index < blocks; ++index) resident.emplace_back(first + index, threads);
+  grid->resident = &resident, grid->thread_count = std::uint64_t{blocks} * threads;
+  grid->arrivals = 0;
+  IF_TSAN(__tsan_release(&grid->start_tag));
   for (bool moved = true; moved;) {
-    moved = !grid->pending.empty();
+    moved = !grid->pending.empty() || !grid->in_flight.empty();
     for (const unsigned index : in_order(blocks)) {
       moved |= advance(resident[index]);
       if (grid->fault) return;
-      reveal_stores();
+      reveal_stores(), deliver_messages();
+      if (grid->fault) return;
     }
   }
   for (const Block& each : resident) {
@@ -247,17 +284,42 @@ void run_one_by_one(unsigned blocks, unsigned threads) {
   }
 }
 
+void arrive() {
+  if (thread->arrivals != thread->waits) fail("two arrivals at the grid barrier with no wait");
+  IF_TSAN(__tsan_release(&grid->barrier_tags[thread->arrivals % 2]));
+  ++thread->arrivals;
+  ++grid->arrivals;
+}
+
+// The same place in another block's shared memory.
+template <class T>
+T* mapped(T* own, const Block& other) {
+  for (const SharedRegion& region : block->shared) {
+    const std::ptrdiff_t at = reinterpret_cast<unsigned char*>(own) - region.memory;
+    if (at < 0 || at >= region.bytes) continue;
+    for (const SharedRegion& theirs : other.shared) {
+      if (theirs.offset == region.offset) return reinterpret_cast<T*>(theirs.memory + at);
+    }
+    fail("a store to a block that has not begun");
+  }
+  fail("shared memory was overrun");
+}
+
 }  // namespace
 
 bool run_grid(unsigned blocks, unsigned width, unsigned threads, std::size_t shared_bytes,
-              bool cooperative, const std::function<void()>& kernel) {
+              bool cooperative, unsigned cluster, const std::function<void()>& kernel) {
   static std::mutex one_grid_at_a_time;
   const std::lock_guard<std::mutex> lock(one_grid_at_a_time);
-  Grid launched{kernel, shared_bytes, cooperative, std::uint64_t{blocks} * threads};
+  Grid launched{kernel, shared_bytes, cooperative, cluster};
   grid = &launched, grid_width = width;
   IF_TSAN(__tsan_release(&launched.start_tag));
   if (cooperative) {
-    run_together(blocks, threads);
+    run_together(0, blocks, threads);
+  } else if (cluster) {
+    for (const unsigned index : in_order(blocks / cluster)) {
+      if (!launched.fault) run_together(index * cluster, cluster, threads);
+    }
   } else {
     run_one_by_one(blocks, threads);
   }
@@ -280,10 +342,38 @@ void block_barrier(int line) {
 // Arriving does not block, and is no block barrier: the least that CUDA's documentation promises.
 void grid_arrive() {
   if (!grid->cooperative) fail("a grid barrier outside a cooperative launch");
-  if (thread->arrivals != thread->waits) fail("two arrivals at the grid barrier with no wait");
-  IF_TSAN(__tsan_release(&grid->barrier_tags[thread->arrivals % 2]));
-  ++thread->arrivals;
-  ++grid->arrivals;
+  arrive();
+}
+
+void cluster_barrier(int line) {
+  if (!grid->cluster) fail("a cluster barrier outside a cluster");
+  arrive(), grid_wait(line);
+}
+
+void expect_bytes(Mbarrier* barrier, int bytes) {
+  if (!is_initialised(*barrier)) fail("an mbarrier that was never initialised");
+  if (barrier->arrivals == 0) fail("two arrivals in one phase of an mbarrier");
+  count(*barrier, 1, bytes);
+}
+
+void wait_for_phase(const Mbarrier* barrier, unsigned parity) {
+  if (!is_initialised(*barrier)) fail("an mbarrier that was never initialised");
+  while (barrier->phases % 2 == parity) stop_at(Stop::kPolling, 0);
+}
+
+void store_async(std::uint32_t* to, const std::uint32_t* words, Mbarrier* barrier, unsigned rank) {
+  if (rank >= grid->cluster) fail("a store to a block outside the cluster");
+  const Block& receiver = (*grid->resident)[rank];
+  const Message message{block,
+                        &receiver,
+                        mapped(to, receiver),
+                        {words[0], words[1], words[2], words[3]},
+                        mapped(barrier, receiver)};
+  if (!is_initialised(*message.barrier)) fail("an mbarrier that was never initialised");
+  IF_TSAN(AnnotateIgnoreWritesBegin(__FILE__, __LINE__));
+  grid->in_flight.push_back(message);
+  log.exchanged_bytes += sizeof message.words;
+  IF_TSAN(AnnotateIgnoreWritesEnd(__FILE__, __LINE__));
 }
 
 void grid_wait(int line) {

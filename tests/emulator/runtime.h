@@ -2,9 +2,10 @@
 //
 // The schedule is hostile: each fiber runs as far as barriers allow before the next one starts, and
 // each block likewise, so a missing barrier gives a wrong result and not a lucky one. Relaxed
-// stores become visible late, word by word and out of order. The threads of a grid that is not
-// cooperative are plain calls. One of its blocks starts again on fibers if it meets a barrier,
-// shared memory or a warp-wide instruction.
+// stores become visible late, word by word and out of order, and so do a cluster's asynchronous
+// ones. Clusters run one after another. The threads of any other grid that is not cooperative are
+// plain calls. One of its blocks starts again on fibers if it meets a barrier, shared memory or a
+// warp-wide instruction.
 #pragma once
 
 #include <cstddef>
@@ -32,10 +33,11 @@ struct Settings {
 
 struct Log {
   long cooperative_launches = 0, plain_launches = 0, refused_launches = 0;
+  long cluster_launches = 0;                   // which count as plain too
   long products = 0, misaligned_products = 0;  // cuBLAS's; those with rows off 16 bytes are slow
   long products_in_default_workspace = 0;      // which cuBLAS may have to allocate
   long multiply_adds = 0;                      // in those products
-  long exchanged_bytes = 0;                    // in relaxed stores
+  long exchanged_bytes = 0;                    // in relaxed and asynchronous stores
   long cooperative_threads = 0;                // in a block of the last such launch
   std::uintptr_t last_stream = 0;
   std::string fault;  // the first rule that the last launch broke
@@ -52,7 +54,7 @@ extern Log log;
 
 // False, with the reason in log.fault, if the kernel broke one of CUDA's rules.
 bool run_grid(unsigned blocks, unsigned width, unsigned threads, std::size_t shared_bytes,
-              bool cooperative, const std::function<void()>& kernel);
+              bool cooperative, unsigned cluster, const std::function<void()>& kernel);
 
 // The rest is for kernels. `line` identifies a barrier, which all threads must reach together.
 struct Coordinate {
@@ -76,6 +78,18 @@ LaneWords across_warp(int line, const LaneWords& given, Combine combine);
 // A thread that loads a word again, with no barrier in between, is polling, and gives way.
 std::uint32_t load_relaxed(const std::uint32_t* from);
 void store_relaxed(std::uint32_t* to, std::uint32_t word);
+
+// A cluster's barrier, and its mbarriers, each of which awaits one arrival. Pointers are to the
+// calling block's shared memory.
+struct Mbarrier {
+  std::int32_t
+      bytes;  // that the current phase still awaits, which may come before they are expected
+  std::uint16_t arrivals, phases;
+};
+void cluster_barrier(int line);
+void expect_bytes(Mbarrier* barrier, int bytes);
+void wait_for_phase(const Mbarrier* barrier, unsigned parity);
+void store_async(std::uint32_t* to, const std::uint32_t* words, Mbarrier* barrier, unsigned rank);
 
 // Notes the arguments of a wmma call; all lanes must have noted the same by each barrier.
 void warp_collective(const void* pointer, std::uint64_t value);

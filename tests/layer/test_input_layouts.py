@@ -43,7 +43,7 @@ def test_each_form_agrees_with_the_reference(kernel, form, options):
 
 
 @forms
-@pytest.mark.parametrize("algorithm", emulator.cuda.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", emulator.ALGORITHMS)
 @pytest.mark.parametrize("is_small", [True, False], ids=["small", "large"])
 @pytest.mark.parametrize(
     "options", [{}, EXTRAS, {"strided": True}], ids=["plain", "extras", "strided"]

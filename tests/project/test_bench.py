@@ -10,7 +10,6 @@ import torch
 
 from aalstm_cuda import AALSTM
 from aalstm_cuda.backends.cpu import CpuKernel
-from aalstm_cuda.backends.cuda import ALGORITHMS
 from bench import __main__ as cli
 from bench import epoch, h100, manual
 from bench.batches import make_batches
@@ -214,4 +213,6 @@ def test_racecheck_is_given_every_algorithm_but_not_in_16_bits(tmp_path, monkeyp
     monkeypatch.setattr("shutil.which", lambda name: name)
     monkeypatch.setattr(check, "run_together", lambda commands, **_: commands)
     without = {name for name, command in check.sanitizer().items() if "bits=16" in command[-1]}
-    assert without == {f"racecheck {algorithm}" for algorithm in ALGORITHMS}
+    assert without == {
+        f"racecheck {algorithm}" for algorithm in gpu_check.ALGORITHMS if algorithm != "cluster"
+    }

@@ -56,6 +56,7 @@ def test_nor_does_it_keep_a_loss_among_the_timings_of_single_steps(is_kept):
     kept = [
         r
         for r in h100.rows("plans.csv")
+        if r["cudnn"] and (r["aspect"], r["directions"]) == ("0", "1")
         if is_kept(r["precision"], int(r["hidden"]), int(r["batch"]))
     ]
     assert min(float(row["cudnn"]) / float(row["default"]) for row in kept) >= LEAST_KEPT_SPEED

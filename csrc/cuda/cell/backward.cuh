@@ -91,14 +91,18 @@ class BackwardCell {
 
   AALSTM_DEVICE void unpack() { fetched_.unpack(dz, c_prev_); }
 
-  AALSTM_DEVICE void differentiate(int step) {
+  AALSTM_DEVICE void differentiate(int step) { differentiate(step, tanh_c()); }
+
+  // For a kernel that works this out while it waits for dh.
+  AALSTM_DEVICE R tanh_c() const { return Activations<P>::tanh(next_c(dz, c_prev_)); }
+
+  AALSTM_DEVICE void differentiate(int step, [[maybe_unused]] R tanh_c) {
     if constexpr (Extended) {
       dh += static_cast<R>(fetched_dy_), dc += static_cast<R>(fetched_dc_);
       zoned_backward<Activations<P>>(dz, aspect_, c_prev_, regulariser_.kept(step), dh, dc,
                                      d_aspect);
     } else {
-      cell_backward(dz, aspect_, c_prev_, Activations<P>::tanh(next_c(dz, c_prev_)),
-                    dh + static_cast<R>(fetched_dy_), dc, d_aspect);
+      cell_backward(dz, aspect_, c_prev_, tanh_c, dh + static_cast<R>(fetched_dy_), dc, d_aspect);
     }
   }
 

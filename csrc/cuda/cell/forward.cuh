@@ -100,7 +100,7 @@ class ForwardCell {
 
   // The same, once the known terms have been added. Zoneout is drawn here and not in fetch, because
   // the largest layout has no register to keep it in.
-  AALSTM_DEVICE void activate(int step, const R (&affine)[Gates]) {
+  AALSTM_DEVICE void activate(int step, const R* affine) {
     AALSTM_UNROLL
     for (int g = 0; g < Gates; ++g) gate_[g] = affine[g];
     c_prev_ = state.c;
@@ -120,8 +120,7 @@ class ForwardCell {
     if (Extended && call_.out.cells) *in_cells(y, call_.out) = static_cast<S>(state.c);
     if (!call_.reserve) return;
     reserve_.save(place_.token(step), gate_, c_prev_);
-    *reinterpret_cast<S*>(reinterpret_cast<char*>(y) + call_.y_to_reserved_h) =
-        static_cast<S>(state.h);
+    *reserved_h(y, call_) = static_cast<S>(state.h);
   }
 
   AALSTM_DEVICE void finish() const {

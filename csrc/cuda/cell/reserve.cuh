@@ -52,10 +52,12 @@ struct HalfRecord {
   Second second;
 
   static AALSTM_DEVICE HalfRecord of(const float (&gate)[Gates], float c_prev) {
-    const auto pair = [&](int g) { return pair_of<P>(folded(gate, g), folded(gate, g + 1)); };
+    const auto pair = [&](int g) {
+      return pair_of<P>(folded(gate[g], g), folded(gate[g + 1], g + 1));
+    };
     if constexpr (kHasAspect) {
       return {{pair(0), pair(2), pair(4), __float_as_uint(c_prev)},
-              static_cast<Stored<P>>(folded(gate, kAspectOutput))};
+              static_cast<Stored<P>>(folded(gate[kAspectOutput], kAspectOutput))};
     } else {
       return {{pair(0), pair(2)}, c_prev};
     }
@@ -81,16 +83,24 @@ struct HalfRecord {
   // in float16.
   static constexpr float kFold = 1 + 0x1p-22f;
 
-  static AALSTM_DEVICE float folded(const float (&gate)[Gates], int g) {
-    return g == kCandidate ? gate[g] : ::fmaf(gate[g] > 0.5f ? 1 : 0, -kFold, gate[g]);
+  static AALSTM_DEVICE float folded(float gate, int g) {
+    return g == kCandidate ? gate : ::fmaf(gate > 0.5f ? 1 : 0, -kFold, gate);
   }
 };
+
+// The element of the reserve's h that lies as `in_y` does in y.
+template <class T>
+AALSTM_DEVICE T* reserved_h(T* in_y, const ForwardArguments& call) {
+  return reinterpret_cast<T*>(reinterpret_cast<char*>(in_y) + call.y_to_reserved_h);
+}
 
 template <Precision P, int Gates>
 class Reserve {
  public:
   static constexpr bool kIs16Bit = stored_bytes(P) == 2;
   using Record = std::conditional_t<kIs16Bit, HalfRecord<P, Gates>, FullRecord<Real<P>, Gates>>;
+  using First = typename Record::First;
+  using Second = typename Record::Second;
 
   AALSTM_DEVICE Reserve(const void* reserve, const Place& place)
       : first_(place.in_reserve<First>(reserve, 0, kBytes)),
@@ -109,9 +119,11 @@ class Reserve {
     ptx::prefetch_to_l2(second_[token]);
   }
 
+  // Each part of the next unit's record follows that of this one's.
+  AALSTM_DEVICE First* first(unsigned token) const { return first_[token]; }
+  AALSTM_DEVICE Second* second(unsigned token) const { return second_[token]; }
+
  private:
-  using First = typename Record::First;
-  using Second = typename Record::Second;
   static constexpr int kBytes = sizeof(First) + sizeof(Second);
   static_assert(kBytes == record_bytes(P, Gates > kLstmGates));
 

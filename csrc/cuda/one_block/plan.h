@@ -4,10 +4,7 @@
 // direction. A warp owns 8 hidden units, and a thread one cell. Blocks never hear of each other.
 #pragma once
 
-#include <optional>
-
-#include "../platform/geometry.h"
-#include "../platform/precision.h"
+#include "../planning.h"
 
 namespace aalstm::cuda {
 
@@ -43,15 +40,25 @@ constexpr int most_one_block_units(Precision precision, bool has_aspect) {
 }
 
 struct OneBlockPlan {
+  static constexpr const char* kName = "one_block";
+  static constexpr int kChoices = 1;  // since its own follows from H
+
   OneBlockLayout layout;
   Index blocks;
-};
 
-// Nothing if a block's registers cannot hold the weights.
-inline std::optional<OneBlockPlan> one_block_plan(const Shape& shape, Precision precision) {
-  if (shape.hidden > most_one_block_units(precision, shape.has_aspect)) return {};
-  return OneBlockPlan{{static_cast<int>(round_up(shape.hidden, OneBlockLayout::kUnitStep))},
-                      shape.directions * ceil_div(shape.batch, OneBlockLayout::kSequences)};
-}
+  static bool can_run(Precision precision, const Device&, int) {
+    return uses_tensor_cores(precision);
+  }
+
+  // Nothing if a block's registers cannot hold the weights.
+  static std::optional<OneBlockPlan> make(const Problem& problem, int) {
+    const Shape& shape = problem.shape;
+    if (shape.hidden > most_one_block_units(problem.precision, shape.has_aspect)) return {};
+    return OneBlockPlan{{static_cast<int>(round_up(shape.hidden, OneBlockLayout::kUnitStep))},
+                        shape.directions * ceil_div(shape.batch, OneBlockLayout::kSequences)};
+  }
+
+  Variant variant() const { return {}; }
+};
 
 }  // namespace aalstm::cuda

@@ -2,21 +2,24 @@
 #pragma once
 
 #include "../platform/launch.cuh"
+#include "../recurrence.cuh"
 #include "backward.cuh"
 #include "forward.cuh"
 
 namespace aalstm::cuda {
 
 template <Precision P, Pass Which>
-class OneBlockRecurrence {
+class Recurrence<OneBlockPlan, P, Which> {
  public:
-  PackWeights<P, OneBlockOrder<P>> packing;
+  static constexpr bool kExists = uses_tensor_cores(P);
 
-  OneBlockRecurrence(const Request& request, const OneBlockPlan& plan, Staging<P>& staging, Call&)
-      : packing(staging, request, {Which}, 1,
-                plan.layout.fragments(kPerWord<P>, gate_count(request.shape.has_aspect)),
-                plan.layout.threads()),
+  Recurrence(const Request& request, const OneBlockPlan& plan, Staging<P>& staging, Call&)
+      : packing_(staging, request, {Which}, 1,
+                 plan.layout.fragments(kPerWord<P>, gate_count(request.shape.has_aspect)),
+                 plan.layout.threads()),
         plan_(plan) {}
+
+  auto jobs() const { return std::tuple{packing_}; }
 
   template <int Gates, bool Extended, int Units = OneBlockLayout::kUnitStep, class Arguments>
   bool run(const Arguments& call, const Context& context) const {
@@ -33,10 +36,11 @@ class OneBlockRecurrence {
     }();
     const Grid grid{plan_.blocks, plan_.layout.threads(),
                     plan_.layout.shared(Which, kPerWord<P>, Gates).end()};
-    return launch(kernel, grid, context.stream, call, static_cast<const uint4*>(packing.to));
+    return launch(kernel, grid, context.stream, call, static_cast<const uint4*>(packing_.to));
   }
 
  private:
+  PackWeights<P, OneBlockOrder<P>> packing_;
   OneBlockPlan plan_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "../cell/backward.cuh"
 #include "../cell/forward.cuh"
+#include "plan.h"
 
 namespace aalstm::cuda {
 
@@ -13,14 +14,14 @@ struct StepBuffers {
   Matrix<void> carried;  // of the state's type: c, or dc; and after it, if Extended, h or dh
 };
 
-// A thread for each cell of a direction. The directions take blocks in turn.
-AALSTM_INLINE Index step_blocks(const Shape& shape) {
-  return shape.directions * ceil_div(shape.batch * shape.hidden, kJobThreads);
+// A thread for every so many `cells` of a direction. The directions take blocks in turn.
+AALSTM_INLINE Index step_blocks(const Shape& shape, int cells = 1) {
+  return shape.directions * ceil_div(shape.batch * shape.hidden, kJobThreads * cells);
 }
 
-AALSTM_DEVICE Place step_place(const Call& call) {
+AALSTM_DEVICE Place step_place(const Call& call, int cells = 1) {
   const unsigned directions = static_cast<unsigned>(call.shape.directions);
-  const Index cell = Index{blockIdx.x / directions} * kJobThreads + threadIdx.x;
+  const Index cell = (Index{blockIdx.x / directions} * kJobThreads + threadIdx.x) * cells;
   const Index sequence = cell / call.shape.hidden;
   return {call, static_cast<int>(blockIdx.x % directions), sequence,
           static_cast<int>(cell - sequence * call.shape.hidden), true};

@@ -2,16 +2,18 @@
 #pragma once
 
 #include "../platform/launch.cuh"
-#include "../products/staging.cuh"
-#include "kernels.cuh"
-#include "plan.h"
+#include "../recurrence.cuh"
+#include "quads.cuh"
 
 namespace aalstm::cuda {
 
 template <Precision P, Pass Which>
-class PerStepRecurrence {
+class Recurrence<PerStepPlan, P, Which> {
  public:
-  PerStepRecurrence(const Request& request, const PerStepPlan&, Staging<P>& staging, Call&) {
+  static constexpr bool kExists = true;
+
+  Recurrence(const Request& request, const PerStepPlan& plan, Staging<P>& staging, Call&)
+      : has_quads_(plan.has_quads) {
     const Index directions = request.shape.directions, batch = request.shape.batch;
     const Index hidden = request.shape.hidden, rows = gate_count(request.shape.has_aspect) * hidden,
                 lstm_rows = kLstmGates * hidden;
@@ -31,27 +33,39 @@ class PerStepRecurrence {
         staging.matrices(directions, batch, (request.is_extended() ? 2 : 1) * hidden, true)};
   }
 
+  auto jobs() const { return std::tuple{}; }
+
   template <int Gates, bool Extended>
   bool run(const ForwardArguments& call, const Context& context) const {
-    const Grid grid{step_blocks(call.shape), kJobThreads};
     for (int step = -1; step < call.shape.steps; ++step) {
       if (step >= 0) multiply(call.shape, transposed(weights_), context);
-      launch(step_forward<P, Gates, Extended>, grid, context.stream, call, buffers_, step);
+      run_cells<Gates, Extended>(step_forward<P, Gates, Extended>, call, step, context);
     }
     return true;
   }
 
   template <int Gates, bool Extended>
   bool run(const BackwardArguments& call, const Context& context) const {
-    const Grid grid{step_blocks(call.shape), kJobThreads};
     for (int step = static_cast<int>(call.shape.steps) - 1; step >= -1; --step) {
-      launch(step_backward<P, Gates, Extended>, grid, context.stream, call, buffers_, step);
+      run_cells<Gates, Extended>(step_backward<P, Gates, Extended>, call, step, context);
       if (step >= (call.grad_h0 ? 0 : 1)) multiply(call.shape, plain(weights_), context);
     }
     return true;
   }
 
  private:
+  template <int Gates, bool Extended, class Kernel, class Arguments>
+  void run_cells(Kernel one_each, const Arguments& call, int step, const Context& context) const {
+    if constexpr (uses_tensor_cores(P) && !Extended) {
+      if (has_quads_ && step >= 0) {
+        const Grid grid{step_blocks(call.shape, kQuad), kJobThreads};
+        launch(step_quads<P, Gates, Arguments>, grid, context.stream, call, buffers_, step);
+        return;
+      }
+    }
+    launch(one_each, {step_blocks(call.shape), kJobThreads}, context.stream, call, buffers_, step);
+  }
+
   void multiply(const Shape& shape, const Factor& weights, const Context& context) const {
     const Matrix<void> operand = buffers_.operand, result = buffers_.product;
     Product product{shape.batch, result.pitch, operand.pitch, plain(operand), weights, result};
@@ -59,6 +73,7 @@ class PerStepRecurrence {
     context.blas.multiply(product);
   }
 
+  const bool has_quads_;
   Matrix<void> weights_;  // (D, G * H, H): weight_hh above weight_ha
   StepBuffers buffers_;
 };

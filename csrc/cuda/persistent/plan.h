@@ -5,12 +5,9 @@
 // gates. One block computes one slice of one group, and has a thread for each of its cells.
 #pragma once
 
-#include <algorithm>
 #include <initializer_list>
-#include <optional>
 
-#include "../platform/device.h"
-#include "../platform/precision.h"
+#include "../planning.h"
 
 namespace aalstm::cuda {
 
@@ -19,6 +16,9 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 
 struct PersistentPlan {
+  static constexpr const char* kName = "persistent";
+  static constexpr int kChoices = 1;  // one kernel has slices of every width
+
   int units;    // in a slice: 4, 8 or 16
   int depth;    // H rounded up to whole tiles; the excess is zeros
   int slices;   // depth / units
@@ -37,6 +37,12 @@ struct PersistentPlan {
   // Sums from several warps, on their way to the cells' threads.
   Region partials;
 
+  static bool can_run(Precision, const Device& device, int) { return device.cooperative; }
+  static std::optional<PersistentPlan> make(const Problem& problem, int);
+  Variant variant() const { return {units, 0, launches() > 1}; }
+
+  // They run one after another, each through all the steps.
+  Index launches() const { return ceil_div(groups, groups_per_launch); }
   int shared_bytes() const { return partials.end(); }
 };
 
@@ -73,26 +79,22 @@ inline PersistentPlan persistent_plan(const Shape& shape, Precision precision, P
 }
 
 // The plan with the fewest launches, and among those the most blocks; nothing if none fits both
-// passes. Or the plan whose slices have the `pinned` units, unless that is -1.
-inline std::optional<PersistentPlan> choose_persistent_plan(const Shape& shape, Precision precision,
-                                                            Pass pass, const Device& device,
-                                                            int pinned) {
-  // The launches run one after another, each through all the steps. Beyond this many, the per-step
-  // algorithm is the faster.
-  Index most_launches = pinned < 0 ? 2 : kMostTokens;
+// passes. A pinned layout is a slice's units.
+inline std::optional<PersistentPlan> PersistentPlan::make(const Problem& problem, int) {
+  const auto& [shape, is_ragged, precision, pass, device, pins] = problem;
   std::optional<PersistentPlan> best;
   for (const int units : {16, 8, 4}) {
-    if (pinned >= 0 && units != pinned) continue;
+    if (pins.layout >= 0 && units != pins.layout) continue;
     const PersistentPlan forward = persistent_plan(shape, precision, Pass::kForward, device, units),
                          backward =
                              persistent_plan(shape, precision, Pass::kBackward, device, units);
     const int bytes = std::max(forward.shared_bytes(), backward.shared_bytes());
     if (forward.groups_per_launch == 0 || bytes > device.shared_bytes) continue;
-    const Index launches = ceil_div(forward.groups, forward.groups_per_launch);
-    if (launches > most_launches) continue;
+    if (best && forward.launches() > best->launches()) continue;
     best = pass == Pass::kForward ? forward : backward;
-    most_launches = launches;
   }
+  if (best && pins.most_teams > 0)
+    best->groups_per_launch = std::min<Index>(best->groups_per_launch, pins.most_teams);
   return best;
 }
 

@@ -2,19 +2,20 @@
 #pragma once
 
 #include "../platform/launch.cuh"
-#include "../products/staging.cuh"
+#include "../recurrence.cuh"
 #include "kernels.cuh"
 
 namespace aalstm::cuda {
 
 template <Precision P, Pass Which>
-class PersistentRecurrence {
+class Recurrence<PersistentPlan, P, Which> {
   static constexpr bool kIsForward = Which == Pass::kForward;
   using Exchanged = std::conditional_t<kIsForward, Stored<P>, Real<P>>;
 
  public:
-  PersistentRecurrence(const Request& request, const PersistentPlan& plan, Staging<P>& staging,
-                       Call& call)
+  static constexpr bool kExists = true;
+
+  Recurrence(const Request& request, const PersistentPlan& plan, Staging<P>& staging, Call& call)
       : plan_(plan),
         exchange_(staging.template array<Exchanged>(
             plan.groups * 2 * (kIsForward ? 1 : plan.slices) * plan.depth * kTile)) {
@@ -26,6 +27,8 @@ class PersistentRecurrence {
           staging.stored(given.weight_ha, {kAspectGates * hidden, hidden});
     }
   }
+
+  auto jobs() const { return std::tuple{}; }
 
   template <int Gates, bool Extended>
   bool run(const ForwardArguments& call, const Context& context) const {

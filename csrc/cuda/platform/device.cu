@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <map>
+#include <mutex>
+#include <tuple>
+#include <utility>
 
 #include "launch.cuh"
 
@@ -29,8 +32,32 @@ Device describe(int index) {
   // Any kernel will do: asking about one shows whether there is code for the device, and which.
   cudaFuncAttributes code{};
   check(cudaFuncGetAttributes(&code, unwrap), "loading the kernels");
-  return {code.ptxVersion, 0, attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
-          attribute(cudaDevAttrCooperativeLaunch, index) != 0};
+  return {code.ptxVersion,
+          attribute(cudaDevAttrMultiProcessorCount, index),
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+          attribute(cudaDevAttrCooperativeLaunch, index) != 0,
+          code.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, index),
+          index};
+}
+
+// Never launched. Its shared memory limits the blocks on a multiprocessor, as the cluster kernels'
+// registers do.
+__global__ void stand_in() {}
+
+int count_clusters(const Device& device, int blocks, int each) {
+  Grid grid{blocks, 256, device.shared_bytes / (each + 1) + 2048};
+  grid.cluster = blocks;
+  allow_shared_bytes(stand_in, grid.shared_bytes, device);
+  const Configuration configuration(grid, nullptr);
+  int largest = 0, count = 0;
+  // Under MPS or MIG, or on a small card, there may be no room. Any refusal means just that.
+  const bool fits =
+      allow_large_clusters(stand_in) == cudaSuccess &&
+      cudaOccupancyMaxPotentialClusterSize(&largest, stand_in, &configuration.config) ==
+          cudaSuccess &&
+      blocks <= largest &&
+      cudaOccupancyMaxActiveClusters(&count, stand_in, &configuration.config) == cudaSuccess;
+  return fits ? count : (cudaGetLastError(), 0);
 }
 
 // Only a device under MPS does. Asking any other for its affinity returns an error, which
@@ -103,8 +130,21 @@ Device open_device(int index, void* stream) {
   auto found = described.find(index);
   if (found == described.end()) found = described.emplace(index, describe(index)).first;
   Device device = found->second;
-  device.multiprocessors = usable_multiprocessors(index, static_cast<cudaStream_t>(stream));
+  const int usable = usable_multiprocessors(index, static_cast<cudaStream_t>(stream));
+  // A share of the card need not have its multiprocessors in groups large enough for a cluster.
+  device.has_clusters &= usable == std::exchange(device.multiprocessors, usable);
   return device;
+}
+
+int resident_clusters(const Device& device, int blocks, int each) {
+  if (!device.has_clusters) return 0;
+  static std::mutex mutex;
+  static std::map<std::tuple<int, int, int>, int> counts;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (kDevicesChange) counts.clear();
+  const std::tuple key{device.index, blocks, each};
+  const auto known = counts.find(key);
+  return known != counts.end() ? known->second : counts[key] = count_clusters(device, blocks, each);
 }
 
 void upload(const int* from, int* to, Index count, void* stream) {

@@ -10,7 +10,13 @@ struct Device {
   int multiprocessors;  // that this work may use: under MPS or a green context, not all
   int shared_bytes;     // the most that one block can opt in to
   bool cooperative;
+  bool has_clusters = false;  // in its code, and on all of the card
+  int index = 0;
 };
+
+// How many clusters of that many `blocks` the card holds at once, if a multiprocessor has room for
+// `each` of them, which is 1 or 2. None if such a cluster cannot run.
+int resident_clusters(const Device& device, int blocks, int each);
 
 // Makes device `index` this thread's current one, and describes it for work on `stream`.
 Device open_device(int index, void* stream);

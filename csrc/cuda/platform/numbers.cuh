@@ -32,6 +32,13 @@ using Projected = std::conditional_t<P == Precision::kBf16, float, Stored<P>>;
 #define AALSTM_HAS_SM_80 1
 #endif
 
+// And clusters with sm_90.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+#define AALSTM_HAS_SM_90 0
+#else
+#define AALSTM_HAS_SM_90 1
+#endif
+
 #ifndef AALSTM_RUNS_SM_80  // the emulator decides as it runs
 #define AALSTM_RUNS_SM_80 AALSTM_HAS_SM_80
 #endif

@@ -88,6 +88,62 @@ AALSTM_DEVICE void store_relaxed(unsigned* to, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" : : "l"(to), "r"(word) : "memory");
 }
 
+// The next five are for clusters, from sm_90 on. Pointers are to this block's shared memory.
+
+AALSTM_DEVICE unsigned shared_address(const void* shared) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+}
+
+// Every thread of the cluster calls this, and then sees what all of them wrote before it.
+AALSTM_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+}
+
+// A phase of it ends once one thread has said how many bytes to expect, and they have all come.
+struct Mbarrier {
+  unsigned long long state;
+};
+
+AALSTM_DEVICE void init_mbarrier(Mbarrier* barrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+               :
+               : "r"(shared_address(barrier))
+               : "memory");
+}
+
+AALSTM_DEVICE void expect_bytes(Mbarrier* barrier, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+// For the latest phase whose number has that parity. What other blocks sent in it is then visible.
+AALSTM_DEVICE void wait_for_phase(Mbarrier* barrier, unsigned parity) {
+  for (unsigned has_ended = 0; !has_ended;) {
+    asm volatile(
+        "{ .reg .pred ended;"
+        "  mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 ended, [%1], %2;"
+        "  selp.u32 %0, 1, 0, ended; }"
+        : "=r"(has_ended)
+        : "r"(shared_address(barrier)), "r"(parity)
+        : "memory");
+  }
+}
+
+// To the same address in another `block` of the cluster, whose own `barrier` counts the bytes.
+AALSTM_DEVICE void store_async(uint4* to, Mbarrier* barrier, unsigned block, const uint4& v) {
+  asm volatile(
+      "{ .reg .u32 to, counter;"
+      "  mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 counter, %1, %2;"
+      "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+      "      [to], {%3, %4, %5, %6}, [counter]; }"
+      :
+      : "r"(shared_address(to)), "r"(shared_address(barrier)), "r"(block), "r"(v.x), "r"(v.y),
+        "r"(v.z), "r"(v.w)
+      : "memory");
+}
+
 AALSTM_DEVICE void prefetch_to_l2(const void* at) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(at));
 }
@@ -134,6 +190,12 @@ AALSTM_DEVICE T* kept(T* global) {
 template <class T>
 AALSTM_DEVICE T* kept_shared(T* shared) {
   return static_cast<T*>(__cvta_shared_to_generic(kept(__cvta_generic_to_shared(shared))));
+}
+
+// Stronger: ptxas sees through `kept`, but not through a shuffle. The whole warp calls this.
+template <class T>
+AALSTM_DEVICE T* pinned_shared(T* shared) {
+  return static_cast<T*>(__cvta_shared_to_generic(__shfl_xor_sync(~0u, shared_address(shared), 0)));
 }
 
 }  // namespace aalstm::cuda::ptx

@@ -153,10 +153,10 @@ class Staging {
     return all;
   }
 
-  // What the cells read, and what they write.
+  // What the cells read, which starts on 16 bytes, and what they write.
 
   const void* stored(const Array<const void>& tensor, Extent extent) {
-    if (!tensor.is_full_precision) return tensor.data;
+    if (!tensor.is_full_precision && is_aligned(tensor.data)) return tensor.data;
     void* const copy = array<Stored<P>>(extent.rows * extent.columns);
     before.add(extent, as_matrix(tensor, extent.columns), {copy, extent.columns});
     return copy;
@@ -219,7 +219,8 @@ class Staging {
   // if they are packed, one sequence after another.
 
   const void* stored(const TokenArray<const void>& tensor) {
-    if (!tensor.array.data || tensor.is_steps_first()) return tensor.array.data;
+    if (!tensor.array.data || (tensor.is_steps_first() && is_aligned(tensor.array.data)))
+      return tensor.array.data;
     const Extent extent = tensor.extent();
     void* const copy = array_like(tensor);
     before.add(Rows::kGathered, extent, tensor.matrix(), {copy, extent.columns}, extent,
@@ -255,9 +256,13 @@ class Staging {
     return array<Stored<P>>(count * tensor.columns);
   }
 
+  static bool is_aligned(const void* data) {
+    return reinterpret_cast<std::uintptr_t>(data) % kPackBytes == 0;
+  }
+
   static bool serves(const Matrix<const void>& matrix, Extent extent, Index rows) {
-    return reinterpret_cast<std::uintptr_t>(matrix.data) % kPackBytes == 0 &&
-           extent.columns == padded(extent.columns) && extent.rows == rows;
+    return is_aligned(matrix.data) && extent.columns == padded(extent.columns) &&
+           extent.rows == rows;
   }
 
   const Lengths& given_;

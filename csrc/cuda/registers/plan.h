@@ -5,12 +5,7 @@
 // block for each slice. It takes groups in turn, and never waits for another team.
 #pragma once
 
-#include <algorithm>
-#include <iterator>
-#include <optional>
-
-#include "../platform/device.h"
-#include "../platform/precision.h"
+#include "../planning.h"
 
 namespace aalstm::cuda {
 
@@ -73,9 +68,18 @@ template <int L>
 constexpr Layout kLayout = kLayouts[L];
 
 struct RegisterPlan {
+  static constexpr const char* kName = "registers";
+  static constexpr int kChoices = kLayoutCount;
+
   int layout;  // in kLayouts
   int slices, groups, teams;
   int copies;  // of forward's exchange, since readers of one address queue up in L2
+
+  static bool can_run(Precision precision, const Device& device, int) {
+    return uses_tensor_cores(precision) && device.cooperative;
+  }
+  static std::optional<RegisterPlan> make(const Problem& problem, int layout);
+  Variant variant() const { return {layout, copies, turns() > 1}; }
 
   int turns() const { return static_cast<int>(ceil_div(groups, teams)); }
 
@@ -87,8 +91,8 @@ struct RegisterPlan {
 };
 
 // With one layout; nothing if its registers cannot hold H, or the device cannot hold a team.
-inline std::optional<RegisterPlan> register_plan(const Shape& shape, Precision precision,
-                                                 const Device& device, int layout) {
+inline std::optional<RegisterPlan> RegisterPlan::make(const Problem& problem, int layout) {
+  const auto& [shape, is_ragged, precision, pass, device, pins] = problem;
   const Layout& l = kLayouts[layout];
   const int slices = static_cast<int>(ceil_div(shape.hidden, l.units()));
   const int room = device.multiprocessors * l.blocks / slices;
@@ -99,7 +103,9 @@ inline std::optional<RegisterPlan> register_plan(const Shape& shape, Precision p
   // On an H100 one copy is the fastest. NVIDIA found several to be, on an RTX PRO 6000.
   const int copies =
       device.architecture == 90 ? 1 : std::clamp(slices / kReadersOfACopy, 1, kMostCopies);
-  return RegisterPlan{layout, slices, static_cast<int>(groups), teams, copies};
+  return RegisterPlan{layout, slices, static_cast<int>(groups),
+                      pins.most_teams > 0 ? std::min(teams, pins.most_teams) : teams,
+                      pins.copies > 0 ? pins.copies : copies};
 }
 
 }  // namespace aalstm::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../platform/launch.cuh"
+#include "../recurrence.cuh"
 #include "backward.cuh"
 #include "forward.cuh"
 #include "weights.cuh"
@@ -9,16 +10,18 @@
 namespace aalstm::cuda {
 
 template <Precision P, Pass Which>
-class RegisterRecurrence {
+class Recurrence<RegisterPlan, P, Which> {
  public:
-  PackForRegisters<P> packing;
+  static constexpr bool kExists = uses_tensor_cores(P);
 
-  RegisterRecurrence(const Request& request, const RegisterPlan& plan, Staging<P>& staging, Call&)
-      : packing(pack_for_registers(staging, request, kLayouts[plan.layout], Which, plan.slices)),
+  Recurrence(const Request& request, const RegisterPlan& plan, Staging<P>& staging, Call&)
+      : packing_(pack_for_registers(staging, request, kLayouts[plan.layout], Which, plan.slices)),
         plan_(plan),
-        buffers_{packing.to,
+        buffers_{packing_.to,
                  staging.zeroed_packs(Index{plan.teams} * 2 *
                                       plan.buffer_packs(kLayouts[plan.layout], Which))} {}
+
+  auto jobs() const { return std::tuple{packing_}; }
 
   template <int Gates, bool Extended, int L = 0, class Arguments>
   bool run(const Arguments& call, const Context& context) const {
@@ -39,6 +42,7 @@ class RegisterRecurrence {
   }
 
  private:
+  PackForRegisters<P> packing_;
   RegisterPlan plan_;
   RegisterBuffers buffers_;
 };

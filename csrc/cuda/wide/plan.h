@@ -44,12 +44,21 @@ struct WideRegions {
 };
 
 struct WidePlan {
+  static constexpr const char* kName = "wide";
+  static constexpr int kChoices = kWideLayoutCount;
+
   int layout;  // in kWideLayouts
   int slices;
   int pipelines;  // in each direction. Pipeline i has groups i, i + pipelines and so on, longest
                   // first.
   int slots, teams, turns;
   int pieces;  // of a sequence's h that the slices own
+
+  static bool can_run(Precision precision, const Device& device, int layout) {
+    return RegisterPlan::can_run(precision, device, 0) && has_wide_kernel(layout, precision);
+  }
+  static std::optional<WidePlan> make(const Problem& problem, int layout);
+  Variant variant() const { return {layout, 0, turns > 1, true}; }
 
   // The packs in one of the two buffers of a group's exchange.
   AALSTM_INLINE int buffer_packs(const Layout& l, Pass pass) const {
@@ -60,21 +69,22 @@ struct WidePlan {
 
 // With one layout; nothing if its registers cannot hold H, or the device cannot hold a team. The
 // fewest turns, and then the fewest slots. A dense batch takes no more teams than that needs, which
-// leaves room for other streams' kernels; a ragged one ends sooner with all that fit. A limit of 0
-// is none.
-inline std::optional<WidePlan> wide_plan(const Shape& shape, bool is_ragged, Precision precision,
-                                         const Device& device, int layout, int most_teams,
-                                         int most_slots) {
+// leaves room for other streams' kernels; a ragged one ends sooner with all that fit.
+inline std::optional<WidePlan> WidePlan::make(const Problem& problem, int layout) {
+  const Shape& shape = problem.shape;
+  const Device& device = problem.device;
+  const bool is_ragged = problem.is_ragged;
+  const int most_teams = problem.pins.most_teams, most_slots = problem.pins.most_slots;
   const Layout& l = kWideLayouts[layout];
   const int slices = static_cast<int>(ceil_div(shape.hidden, l.units()));
-  const int pieces = slices * l.units() * stored_bytes(precision) / kPackBytes;
+  const int pieces = slices * l.units() * problem.bytes() / kPackBytes;
   Index room = device.multiprocessors / slices;
-  if (!has_wide_kernel(layout, precision) || pieces > l.pieces() || room == 0) return {};
+  if (pieces > l.pieces() || room == 0) return {};
   if (most_teams > 0) room = std::min<Index>(room, most_teams);
 
   const auto fits = [&](Pass pass, int slots) {
-    return WideRegions(l, pass, 4 / stored_bytes(precision), gate_count(shape.has_aspect), slots)
-               .carried.end() <= device.shared_bytes;
+    return WideRegions(l, pass, 4 / problem.bytes(), problem.gates(), slots).carried.end() <=
+           device.shared_bytes;
   };
   const Index groups = ceil_div(shape.batch, l.sequences());
   int slots = static_cast<int>(std::min<Index>(most_slots > 0 ? most_slots : kMostSlots, groups));

@@ -2,31 +2,32 @@
 #pragma once
 
 #include "../platform/launch.cuh"
+#include "../products/ranking.cuh"
+#include "../recurrence.cuh"
 #include "../registers/weights.cuh"
 #include "backward.cuh"
 #include "forward.cuh"
-#include "ranking.cuh"
 
 namespace aalstm::cuda {
 
 template <Precision P, Pass Which>
-class WideRecurrence {
+class Recurrence<WidePlan, P, Which> {
  public:
-  PackForRegisters<P> packing;
-  RankSequences ranking{};
+  static constexpr bool kExists = uses_tensor_cores(P);
 
-  WideRecurrence(const Request& request, const WidePlan& plan, Staging<P>& staging, Call&)
-      : packing(
+  Recurrence(const Request& request, const WidePlan& plan, Staging<P>& staging, Call&)
+      : packing_(
             pack_for_registers(staging, request, kWideLayouts[plan.layout], Which, plan.slices)),
+        ranking_(RankSequences::of(staging)),
         plan_(plan) {
-    const Index batch = request.shape.batch;
     const Index groups = request.shape.directions * plan.pipelines * plan.slots;
-    if (staging.is_ragged()) ranking = {staging.template array<int>(batch), batch};
     buffers_ = {
-        packing.to,
+        packing_.to,
         staging.zeroed_packs(groups * 2 * plan.buffer_packs(kWideLayouts[plan.layout], Which)),
-        ranking.order};
+        ranking_.order};
   }
+
+  auto jobs() const { return std::tuple{packing_, ranking_}; }
 
   template <int Gates, bool Extended, int L = 0, class Arguments>
   bool run(const Arguments& call, const Context& context) const {
@@ -50,6 +51,8 @@ class WideRecurrence {
   }
 
  private:
+  PackForRegisters<P> packing_;
+  RankSequences ranking_;
   WidePlan plan_;
   WideBuffers buffers_;
 };

@@ -1,7 +1,7 @@
 // The job that orders a ragged batch longest first, so that a group's sequences end together.
 #pragma once
 
-#include "../products/batch.cuh"
+#include "staging.cuh"
 
 namespace aalstm::cuda {
 
@@ -11,6 +11,13 @@ struct RankSequences {
   static constexpr int kWindow = 1024;
   int* order;  // (B): the sequence of each rank
   Index count;
+
+  // An empty job, with no order, for a dense batch.
+  template <Precision P>
+  static RankSequences of(Staging<P>& staging) {
+    const Index count = staging.is_ragged() ? staging.batch.shape.batch : 0;
+    return {count ? staging.template array<int>(count) : nullptr, count};
+  }
 
   AALSTM_INLINE Index blocks() const { return ceil_div(count, kJobThreads / kWarpSize); }
 
