@@ -2,7 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
+import inspect
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -33,6 +38,53 @@ def prepare():
         return launch(*arguments, **options)
 
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once_a_launch, launch_afresh
+
+
+def run_programs_together(monkeypatch):
+    """Each has a thread, and runs alone as far as its next atomic operation."""
+    from triton.runtime import interpreter
+
+    builder, launch = interpreter.interpreter_builder, interpreter.GridExecutor.__call__
+    atomic, turn = builder.create_atomic_rmw, threading.Condition()
+
+    def atomic_after_the_others(*arguments):
+        own = builder.grid_idx
+        turn.notify()
+        turn.wait(0.01)
+        builder.grid_idx = own
+        return atomic(*arguments)
+
+    def launch_together(executor, *arguments, **options):
+        kernel, programs = executor.fn, []
+
+        def run(index, named):
+            with turn:
+                builder.grid_idx = index
+                kernel(**named)
+
+        @functools.wraps(kernel)
+        def collect(**named):
+            programs.append(builder.grid_idx)
+            if len(programs) == math.prod(builder.grid_dim):
+                with ThreadPoolExecutor(len(programs)) as pool:
+                    list(pool.map(run, programs, [named] * len(programs)))
+
+        # The interpreter reads the kernel's own signature and globals.
+        collect.__signature__ = inspect.signature(kernel)
+        with monkeypatch.context() as patch:
+            patch.setattr(executor, "fn", collect)
+            patch.setattr(inspect, "getcallargs", lambda _, *a, **k: getcallargs(kernel, *a, **k))
+            patch.setattr(interpreter, "_patch_lang", lambda f: patch_language(inspect.unwrap(f)))
+            launch(executor, *arguments, **options)
+
+    getcallargs, patch_language = inspect.getcallargs, interpreter._patch_lang
+    monkeypatch.setattr(builder, "create_atomic_rmw", atomic_after_the_others)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_together)
+
+
+def never_waits(_operation, _pointer, value, *_):
+    """In place of an atomic operation: a count that has every program past every barrier."""
+    return type(value)(value.data + 2**40, value.dtype)
 
 
 def work_in_place(on_host):

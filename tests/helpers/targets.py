@@ -11,6 +11,7 @@ import torch
 from aalstm_cuda import AALSTM, _cpu, _internals, backends
 from aalstm_cuda.backends.cuda import CudaKernel
 from aalstm_cuda.backends.triton import TritonKernel
+from aalstm_cuda.backends.triton.plan import KINDS
 from bench.cases import DTYPES
 
 from .. import emulator
@@ -43,6 +44,9 @@ class Target:
         return TOLERANCE[torch.float16 if self.precision == "tf32" else dtype or self.dtype]
 
     def most_hidden(self, has_aspect=True):
+        if self.algorithm == "cluster":  # a consumer card's hold half as much
+            is_small = self.device == "cuda" and torch.cuda.get_device_capability() >= (12, 0)
+            return 256 if is_small else 320 if has_aspect else 512
         if self.algorithm != "one_block":
             return math.inf
         return (64 if self.precision == "tf32" else 96) + (0 if has_aspect else 32)
@@ -57,6 +61,12 @@ class Target:
 
 def set_precision(precision):
     _internals.set_fp32_precision("rnn", "tf32" if precision == "tf32" else "ieee")
+
+
+def layouts_of(algorithm, dtype, device="cpu"):
+    """Those that can be pinned, or just -1."""
+    names = CudaKernel(algorithm).variants(torch.device(device), dtype)
+    return [int(name.partition(" ")[2] or -1) for name in names]
 
 
 def _instruction_set(name):
@@ -78,6 +88,10 @@ def _on_gpu(name, backend, kernel, precision=None, algorithm=None):
             pytest.skip("needs a GPU")
         if precision in ("tf32", "bf16") and torch.cuda.get_device_capability() < (8, 0):
             pytest.skip("needs sm_80 or later")
+        if name == "cooperative" and name not in kernel.variants(torch.device("cuda"), None):
+            pytest.skip("needs Triton 3.3 or later, and an NVIDIA card")
+        if algorithm == "cluster" and not layouts_of(algorithm, torch.float16, "cuda"):
+            pytest.skip("needs a card with clusters")
         set_precision(precision)
         monkeypatch.setitem(backends.KERNELS, backend, kernel)
 
@@ -101,12 +115,12 @@ def _emulated(algorithm, precision=None):
     return Target(name, "cuda", "cpu", prepare, True, precision, algorithm)
 
 
-def _interpreted(name, whole_sequence):
+def _interpreted(name):
     def prepare(monkeypatch):
         if torch.cuda.is_available():
             pytest.skip("with a GPU, Triton compiles instead of interpreting")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
-        kernel = TritonKernel(whole_sequence, checks=False)  # which is slow, and tested elsewhere
+        kernel = TritonKernel(name, checks=False)  # which is slow, and tested elsewhere
         if reason := kernel.why_unavailable(torch.device("cpu"), torch.float32):
             pytest.skip(f"Triton's interpreter: {reason}")
         monkeypatch.setitem(backends.KERNELS, "triton", kernel)
@@ -122,13 +136,14 @@ _ALGORITHMS = [
     ("persistent", None),
     ("per_step", None),
     *itertools.product(("one_block", "registers", "wide"), TENSOR_CORES),
+    ("cluster", "fp16"),
+    ("cluster", "bf16"),
 ]
 EMULATED = [_emulated(*each) for each in _ALGORITHMS]
-INTERPRETED = [_interpreted("whole", True), _interpreted("per_step", False)]
+INTERPRETED = [_interpreted("whole"), _interpreted("per_step")]
 GPU_KERNELS = [
     *(_pinned_on_gpu(*each) for each in _ALGORITHMS),
-    _on_gpu("whole", "triton", TritonKernel(whole_sequence=True)),
-    _on_gpu("per_step", "triton", TritonKernel(whole_sequence=False)),
+    *(_on_gpu(kind, "triton", TritonKernel(kind)) for kind in KINDS),
 ]
 KERNELS = [*CPU_KERNELS, *EMULATED, *INTERPRETED, *GPU_KERNELS]
 

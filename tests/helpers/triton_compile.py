@@ -7,6 +7,8 @@ and then calls the backend as the layer does, so the variants are those that a G
 import json
 import re
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import triton
@@ -19,6 +21,7 @@ from aalstm_cuda.backends.triton import kernels
 from bench.cases import DTYPES
 
 from ..emulator import PRECISIONS
+from . import native
 
 # The target, and the shared memory that a program may have on it.
 TARGETS = {
@@ -73,12 +76,26 @@ def call(dtype, steps, batch, hidden, optional, has_extras):
     )
 
 
+def spills(compiled):
+    if "amdgcn" in compiled.asm:
+        return int(re.search(r"vgpr_spill_count: +(\d+)", compiled.asm["amdgcn"])[1])
+    with tempfile.NamedTemporaryFile() as cubin:
+        Path(cubin.name).write_bytes(compiled.asm["cubin"])
+        tool = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+        return int(
+            re.search(r"STACK:(\d+)", native.run([tool, "-res-usage", cubin.name]).stdout)[1]
+        )
+
+
 def describe(name, compiled):
     code = compiled.asm.get("ptx") or compiled.asm["amdgcn"]
     return {
         "kernel": name,
         "shared_bytes": compiled.metadata.shared,
         "products": sorted(set(re.findall(r"\b(?:mma\.sync|wgmma\.mma|v_mfma)\S+", code))),
+        "spills": spills(compiled),
+        "is_cooperative": getattr(compiled.metadata, "launch_cooperative_grid", False),
+        "ordering": re.findall(r"\bbar(?=\.sync)|\btrap\b|\.gpu\.(?:release|acquire)", code),
         "non_coherent_loads": code.count("ld.global.nc"),
     }
 
@@ -87,31 +104,27 @@ def describe(name, compiled):
 def main(target_name):
     target, shared_bytes = TARGETS[target_name]
     triton.runtime.driver.set_active(AbsentDriver(target))
-    has_tf32 = target.backend == "cuda" or backend.version() >= backend.AMD_TF32_FROM
-    backend._describe_device = lambda _: backend._Device(108, shared_bytes, has_tf32)
+    device = backend.describe_card(108, shared_bytes, target.arch)
+    backend._describe_device = lambda _: device
     real = {name: getattr(kernels, name) for name in ("forward", "backward")}
 
     report = {}
-    cases = [(precision, 300, True, False) for precision in PRECISIONS]
-    cases += [("fp16", 1, False, False), ("bf16", 21, True, True)]
-    for precision, hidden, *optional in cases:
+    usual = "cooperative" if device.is_cooperative else "per_step"
+    cases = [(usual, precision, 300, True, False) for precision in PRECISIONS]
+    cases += [("whole", "fp16", 1, False, False), ("per_step", "bf16", 21, True, True)]
+    for kind, precision, hidden, *optional in cases:
         _internals.set_fp32_precision("rnn", "tf32" if precision == "tf32" else "ieee")
         for name, kernel in real.items():
             setattr(kernels, name, CompileOnly(kernel))
-        for KERNELS["triton"] in backend.TritonKernel().variants(None, None).values():
-            for steps, batch in [(1, 1), (2, 16), (16, 35)]:
-                call(DTYPES[precision], steps, batch, hidden, *optional)
+        KERNELS["triton"] = backend.TritonKernel(kind, checks=False)
+        for steps, batch in [(1, 1), (2, 16), (16, 35)]:
+            call(DTYPES[precision], steps, batch, hidden, *optional)
         report[f"{precision} H={hidden}"] = [
             describe(name, compiled)
             for name in real
             for compiled in getattr(kernels, name).variants.values()
         ]
-    limits = {
-        "shared_limit": shared_bytes,
-        "dots_float64": bool(kernels.DOTS_FLOAT64),
-        "has_tf32": has_tf32,
-    }
-    print(json.dumps({**limits, "cases": report}))
+    print(json.dumps({**device._asdict(), "cases": report}))
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@
 import importlib
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,39 +23,49 @@ from ..contract import (
     reserve_shape,
     sizes,
 )
-from ..gpu import GpuKernel, nvidia_forbids_tf32
+from ..gpu import GpuKernel, nvidia_forbids_tf32, warn_once
 from ..selfcheck import Case
 from . import plan, products
 
 OLDEST = (3, 2)  # which comes with torch 2.6
 AMD_TF32_FROM = (3, 4)
 _LAUNCHER_TAKES_CONSTEXPRS_FROM = (3, 3)
-_SHAPES = {True: "whole", False: "per_step"}  # of launch
+_COOPERATIVE_FROM = (3, 3)
+# A kernel's own arguments, given the number of parts.
+_Tensors = Callable[[int], Sequence[Tensor | None]]
 
 
-class _Device(NamedTuple):
-    multiprocessors: int
-    shared_bytes: int
-    has_tf32: bool
+def describe_card(multiprocessors: int, shared_bytes: int, architecture: str | int) -> plan.Device:
+    """`architecture` is AMD's name, or NVIDIA's number."""
+    is_nvidia = isinstance(architecture, int)
+    if isinstance(architecture, int):
+        has_tf32 = architecture >= 80
+    else:
+        has_tf32 = architecture.startswith("gfx942") and version() >= AMD_TF32_FROM
+    abilities = has_tf32, is_nvidia and version() >= _COOPERATIVE_FROM, is_nvidia
+    return plan.Device(
+        multiprocessors, shared_bytes, *abilities, bool(_kernels("device_functions").DOTS_FLOAT64)
+    )
 
 
 @cache
-def _describe_device(device: torch.device) -> _Device:
-    if device.type == "cpu":  # the interpreter, which plans as an A100 would
-        return _Device(108, 163 * 1024, True)
+def _describe_device(device: torch.device) -> plan.Device:
+    if device.type == "cpu":  # the interpreter, which runs one program after another
+        return describe_card(108, 163 * 1024, 80)._replace(is_cooperative=False)
     card: Any = torch.cuda.get_device_properties(device)
     if torch.version.hip:
-        has_tf32 = card.gcnArchName.startswith("gfx942") and version() >= AMD_TF32_FROM
-        return _Device(card.multi_processor_count, 64 * 1024, has_tf32)
-    return _Device(card.multi_processor_count, card.shared_memory_per_block_optin, card.major >= 8)
+        return describe_card(card.multi_processor_count, 64 * 1024, card.gcnArchName)
+    return describe_card(
+        card.multi_processor_count, card.shared_memory_per_block_optin, 10 * card.major
+    )
 
 
 def version() -> tuple[int, ...]:
     return tuple(map(int, importlib.import_module("triton").__version__.split(".")[:2]))
 
 
-def _kernels() -> Any:
-    return importlib.import_module(f"{__name__}.kernels")
+def _kernels(module: str = "kernels") -> Any:
+    return importlib.import_module(f"{__name__}.{module}")
 
 
 class TritonKernel(GpuKernel):
@@ -63,14 +73,17 @@ class TritonKernel(GpuKernel):
     needs_padding = True
 
     def __init__(
-        self, whole_sequence: bool | None = None, checks: bool = True, tf32: bool | None = None
+        self, kind: str | None = None, checks: bool = True, tf32: bool | None = None
     ) -> None:
-        """None lets the plan decide."""
+        """Of launch: one of plan.KINDS, or None to let the plan decide."""
         super().__init__(checks, tf32)
-        self.whole_sequence = whole_sequence
+        self.kind = kind
+        self._refused: set[tuple[torch.device, str, int, int]] = set()
 
     def variants(self, device: torch.device, dtype: torch.dtype) -> dict[str, Kernel]:
-        return {label: TritonKernel(whole, checks=False) for whole, label in _SHAPES.items()}
+        can_cooperate = _describe_device(device).is_cooperative
+        kinds = [kind for kind in plan.KINDS if kind != "cooperative" or can_cooperate]
+        return {kind: TritonKernel(kind, checks=False) for kind in kinds}
 
     def uses_tf32(self) -> bool:
         products_may = fp32_precision("cuda", "matmul") == "tf32"
@@ -86,7 +99,7 @@ class TritonKernel(GpuKernel):
             return f"Triton cannot be imported ({error})"
         if found < OLDEST:
             return "it needs Triton {}.{} or later, found {}.{}".format(*OLDEST, *found)
-        if interpreted and not _kernels().INTERPRETED:
+        if interpreted and not _kernels("device_functions").INTERPRETED:
             return "TRITON_INTERPRET=1 was set only after the kernels had been loaded"
         return None
 
@@ -101,21 +114,14 @@ class TritonKernel(GpuKernel):
         (y, h_n, c_n), reserve = empty_outputs(call), self.empty_reserve(call) if reserves else None
         # With the backward pass that is likeliest to follow, while "auto" can still move on.
         learns_h0 = call.h0 is not None and call.h0.requires_grad
-        self._check(
-            call, {"reserve": reserve, "dy": reserve, "grad_h0": reserve if learns_h0 else None}
-        )
-        steps, shape = call.x.shape[0], h_n.shape
-        regularisers, seen, true_h = _regularisers(call), call.h0, None
-        if seen is not None and regularisers[0] is not None:
-            seen = seen * regularisers[0]
-        h = _two_buffers(seen, 0, shape, call.x.dtype, call.x.device)
-        c = _two_buffers(call.c0, 0, shape, state_dtype(h.dtype), h.device)
-        if regularisers[2] is not None:
-            true_h = _two_buffers(call.h0, 0, shape, c.dtype, h.device)
-        tensors = (*products.known_terms(call), h, c, *_halves(call, y), reserve)
-        self._launch("forward", call, (*tensors, *regularisers, true_h), range(steps))
-        h_n.copy_((h if true_h is None else true_h)[steps % 2])
-        return Results(y, h_n, c_n.copy_(c[steps % 2]), reserve)
+        others = {"reserve": reserve, "dy": reserve, "grad_h0": reserve if learns_h0 else None}
+        regularisers, buffers = _regularisers(call), (2, *h_n.shape)
+        h, c = call.x.new_empty(buffers), call.x.new_empty(buffers, dtype=state_dtype(call.x.dtype))
+        true_h = None if regularisers[2] is None else torch.empty_like(c)
+        tensors = (*products.known_terms(call), h, c, *_halves(call, y), h_n, c_n, reserve)
+        order = range(-1, call.x.shape[0])
+        self._run("forward", call, others, lambda _: (*tensors, *regularisers, true_h), order)
+        return Results(y, h_n, c_n, reserve)
 
     def backward(
         self, call: Call, reserve: Tensor, grads: OutputGradients, wanted: Sequence[bool]
@@ -124,81 +130,106 @@ class TritonKernel(GpuKernel):
         named = {"the gradient of y": dy, "the gradient of h_n": dh_n, "the gradient of c_n": dc_n}
         _check_sizes(call, {"reserve": reserve, **named})
         grad = call.with_tensors(gradients := empty_gradients(call, wanted))
-        self._check(call, {"reserve": reserve, "grad_h0": grad.h0, "dy": dy, "dh_n": dh_n})
 
         directions, steps, batch, hidden = sizes(call)
         width, shape = (4 if call.aspect is None else 7) * hidden, (directions, batch, hidden)
         dz, h_prev = (
             call.x.new_empty((directions, steps * batch, size)) for size in (width, hidden)
         )
-        dc = _two_buffers(dc_n, steps % 2, shape, reserve.dtype, reserve.device)
-        d_aspect = None if call.aspect is None else reserve.new_zeros(shape)
-        regularisers = _regularisers(call)
-        tensors = (
-            *(call.h0, call.c0, reserve, *_halves(call, dy), dh_n, dc, dz, h_prev, d_aspect),
-            *(grad.h0, *regularisers, None if regularisers[2] is None else torch.empty_like(dc)),
-        )
-        self._launch("backward", call, tensors, range(steps - 1, -1 - (grad.h0 is not None), -1))
-        if grad.c0 is not None:
-            grad.c0.copy_(dc[0])
+        dc, regularisers = reserve.new_empty((2, *shape)), _regularisers(call)
+        new = reserve.new_empty if steps else reserve.new_zeros
+        d_aspect = None if call.aspect is None else new(shape)
+        kept_dh = None if regularisers[2] is None else torch.empty_like(dc)
+
+        def tensors(parts: int) -> Sequence[Tensor | None]:
+            given = reserve, *_halves(call, dy), dh_n, dc_n
+            written = dc, dc.new_empty((2, parts, *shape)), dz, h_prev, d_aspect, grad.h0, grad.c0
+            return *given, *written, *regularisers, kept_dh
+
+        others = {"reserve": reserve, "grad_h0": grad.h0, "dy": dy, "dh_n": dh_n}
+        last = 0 if grad.h0 is None and grad.c0 is None else -1
+        self._run("backward", call, others, tensors, range(steps - 1, last - 1, -1))
         dz_sums = dz.view(directions, steps, batch, width).sum(1, dtype=reserve.dtype)
         products.write_gradients(
             call, products.RecurrenceGradients(dz, h_prev, dz_sums, d_aspect), grad
         )
         return gradients
 
-    def _check(self, call: Call, others: dict[str, Tensor | None]) -> None:
+    def _run(
+        self,
+        name: str,
+        call: Call,
+        others: dict[str, Tensor | None],
+        tensors: _Tensors,
+        order: range,
+    ) -> None:
+        """In the first kind of launch that passes its check, and that the driver accepts."""
+        (directions, _, batch, hidden), x = sizes(call), call.x
+        if not order or batch == 0:
+            return
+        groups, gates = -(-batch // plan.ROWS) * directions, 4 if call.aspect is None else 7
+        planned = plan.kinds(groups, gates, hidden, x.itemsize, _describe_device(x.device))
+        *preferred, last = [self.kind] if self.kind else planned
+        for kind in preferred:
+            if (x.device, name, groups, hidden) in self._refused:
+                continue
+            if fault := self._fault_of(kind, call, others):
+                warn_once(f"AALSTM's 'triton' backend will be slower: {fault}")
+                continue
+            try:
+                return self._launch(name, kind, call, tensors, order)
+            except RuntimeError as error:  # nothing has run
+                if "too many blocks in cooperative launch" not in str(error):
+                    raise
+                self._refused.add((x.device, name, groups, hidden))
+        if fault := self._fault_of(last, call, others):
+            raise self._fail(self._mode(call), fault)
+        self._launch(name, last, call, tensors, order)
+
+    def _fault_of(self, kind: str, call: Call, others: dict[str, Tensor | None]) -> str | None:
         """Triton compiles a kernel for each H, and for each set of tensors that are absent."""
         (directions, steps, batch, hidden), extras = sizes(call), call.extras or NO_EXTRAS
         if not self.checks or steps * batch == 0:
-            return
+            return None
         given = {"aspect": call.aspect, "h0": call.h0, "c0": call.c0, "lengths": lengths_of(call)}
         given |= {"h_scale": extras.h_scale, "zoneout_seeds": extras.zoneout_seeds, **others}
         parts = {name for name, tensor in given.items() if tensor is not None}
         flags = {"zoneout": extras.zoneout > 0, "cells": extras.return_cells}
         flags["float32 c"] = call.c_dtype != call.dtype
         case = Case(hidden, directions, parts=frozenset(parts | {n for n in flags if flags[n]}))
-        mode, whole = self._mode(call), self._runs_whole_sequence(call)
-        pinned = TritonKernel(whole, checks=False, tf32=mode[2])
-        if fault := self._fault(mode, _SHAPES[whole], whole, pinned, case):
-            raise self._fail(mode, fault)
+        mode = self._mode(call)
+        return self._fault(mode, kind, kind, TritonKernel(kind, checks=False, tf32=mode[2]), case)
 
-    def _runs_whole_sequence(self, call: Call) -> bool:
-        if self.whole_sequence is not None:
-            return self.whole_sequence
-        (directions, _, batch, hidden), x = sizes(call), call.x
-        groups, gates = -(-batch // plan.ROWS) * directions, 4 if call.aspect is None else 7
-        multiprocessors = _describe_device(x.device).multiprocessors
-        return plan.runs_whole_sequence(groups, gates, hidden, x.itemsize, multiprocessors)
-
-    def _launch(
-        self, name: str, call: Call, tensors: Sequence[Tensor | None], order: range
-    ) -> None:
+    def _launch(self, name: str, kind: str, call: Call, tensors: _Tensors, order: range) -> None:
         x, gates = call.x, 4 if call.aspect is None else 7
-        directions, steps, batch, hidden = sizes(call)
-        if not order or batch == 0:
-            return
-        device = _describe_device(x.device)
-        tiles = plan.tiles(hidden, x.itemsize, name == "backward", device.shared_bytes)
-        groups, unit_tiles = -(-batch // tiles.rows), -(-hidden // tiles.units)
-        whole = self._runs_whole_sequence(call)
-        parts, step_count = (1, len(order)) if whole else (unit_tiles, 1)
-        grid = (groups, parts, directions)
+        (directions, steps, batch, hidden), device = sizes(call), _describe_device(x.device)
+        groups, is_backward = -(-batch // plan.ROWS), name == "backward"
+        tiles = plan.tiles_per_part(kind, is_backward, groups * directions, hidden, device)
+        grid = (groups, -(-hidden // (tiles * plan.UNITS)), directions)
+        step_count = 1 if kind == "per_step" else len(order)
+        tf32 = device.has_tf32 and self._mode(call)[2]
+        width, parts, stages = plan.sizes(kind, is_backward, hidden, x.itemsize, tf32, device)
+        options, counter = {"num_warps": plan.WARPS, "num_stages": stages}, None
+        if (
+            device.is_nvidia
+        ):  # or ptxas spills a little, to fit programs that the plan does not have
+            options["maxnreg"] = 255
+        if kind == "cooperative":
+            options["launch_cooperative_grid"] = True
+            counter = x.new_zeros((directions, groups, 16), dtype=torch.int64)
 
         pairs = [(w.weight_hh, w.weight_ha if gates == 7 else None) for w in call.weights]
         weights = torch.cat([matrix for pair in pairs for matrix in pair if matrix is not None])
         weights = weights.view(directions, gates * hidden, hidden)  # raises if one was misshapen
-        counts = (steps, batch, unit_tiles // parts * tiles.units, step_count)
-        before = (weights, lengths_of(call), call.aspect, *tensors, *counts)
-        tf32 = device.has_tf32 and self._mode(call)[2]
+        given = weights, lengths_of(call), call.aspect, call.h0, call.c0, *tensors(grid[1])
+        before = (*given, counter, steps, batch, tiles, step_count)
         precision = "tf32" if tf32 else "ieee"
-        after: Sequence[object] = (hidden, gates, precision, tiles.rows, tiles.units, tiles.depth)
+        after: Sequence[object] = (hidden, gates, precision, plan.ROWS, plan.UNITS, width)
+        after = (*after, parts) if is_backward else after
 
         with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
             run = getattr(_kernels(), name)[grid]
-            compiled = run(
-                *before, order[0], *after, num_warps=tiles.warps, num_stages=tiles.stages
-            )
+            compiled = run(*before, order[0], *after, **options)
             # Finding the compiled variant costs more than a step takes, so it is done only once.
             if compiled is not None:  # the interpreter has none
                 run = compiled[grid]
@@ -250,16 +281,3 @@ def _check_sizes(call: Call, others: dict[str, Tensor | None]) -> None:
     for name, tensor in given.items():
         if tensor is not None and tensor.shape != (expected := shapes.get(name, state)):
             raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {expected}")
-
-
-def _two_buffers(
-    initial: Tensor | None,
-    half: int,
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    device: torch.device,
-) -> Tensor:
-    buffers = torch.zeros((2, *shape), dtype=dtype, device=device)
-    if initial is not None:
-        buffers[half].copy_(initial)
-    return buffers

@@ -105,7 +105,7 @@ def _aspect_gradients(call: Call, results: RecurrenceGradients, grad_inputs: Cal
         return
     dz_sums = results.dz_sums[:, :, 4 * aspect.shape[1] :].to(aspect.dtype)
     if grad_inputs.aspect is not None:
-        grad_inputs.aspect.copy_(results.d_aspect.sum(0))
+        grad_inputs.aspect.copy_(sum(results.d_aspect[1:], results.d_aspect[0]))
     for direction, wanted in enumerate(grad_inputs.weights):
         weight_aa = call.weights[direction].weight_aa
         if wanted.weight_aa is not None:
