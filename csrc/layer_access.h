@@ -123,8 +123,9 @@ class LayerAccess {
       hidden = inputs.tensors[i].expect_rank("weight_hr", 2)[1];
       if (hidden < h_size) throw py::value_error("weight_hr has more rows than columns");
     }
+    const bool has_aspect = inputs.tensors[FlatInputs::kAspect].exists();
     shape = {steps, sentences, hidden, inputs.directions,
-             inputs.tensors[FlatInputs::kAspect].exists()};
+             has_aspect ? AspectLstm::layout() : Lstm::layout()};
     if (const py::object extras = call.attr(fields::extras); !extras.is_none()) take_extras(extras);
     lengths.check(shape);
   }
@@ -169,25 +170,25 @@ class LayerAccess {
   template <class Array, class Access, class StateAccess>
   auto read_inputs(const Access& access, const StateAccess& of_c, const FlatInputs& flat, Array x,
                    bool are_values) const {
-    const Index hidden = shape.hidden, lstm_rows = kLstmGates * hidden;
-    const Index aspect_rows = shape.has_aspect ? kAspectGates * hidden : 0;
+    const Index hidden = shape.hidden, rows = shape.weight_rows();
+    const Index aspect_rows = shape.has_aspect() ? kAspectGates * hidden : 0;
     const Tensor* tensor = &flat.x();
     const auto next = [&](const char* name, Index size, bool is_required = false) -> Array {
       ++tensor;
       if (are_values && is_required) tensor->expect(name);
       return access.dense(*tensor, name, size);
     };
-    const Array aspect = next("aspect", shape.has_aspect ? shape.batch * hidden : 0);
+    const Array aspect = next("aspect", shape.has_aspect() ? shape.batch * hidden : 0);
     const Array h0 = next("h0", h_count());
     auto c0 = of_c.dense(*++tensor, "c0", shape.state_size());
     InputsOf<Array, decltype(c0)> found{x, aspect, h0, c0, {}};
     for (Index direction = 0; direction < shape.directions; ++direction) {
-      found.weights[direction] = {next("weight_ih", lstm_rows * input_size, true),
-                                  next("weight_hh", lstm_rows * h_size, true),
-                                  next("bias_ih", lstm_rows),
-                                  next("bias_hh", lstm_rows),
-                                  next("weight_aa", aspect_rows * hidden, shape.has_aspect),
-                                  next("weight_ha", aspect_rows * h_size, shape.has_aspect),
+      found.weights[direction] = {next("weight_ih", rows * input_size, true),
+                                  next("weight_hh", rows * h_size, true),
+                                  next("bias_ih", rows),
+                                  next("bias_hh", rows),
+                                  next("weight_aa", aspect_rows * hidden, shape.has_aspect()),
+                                  next("weight_ha", aspect_rows * h_size, shape.has_aspect()),
                                   next("bias_a", aspect_rows)};
     }
     return found;

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cell.h"
+#include "cells/all.h"
 
 namespace aalstm {
 
@@ -19,8 +19,11 @@ struct Shape {
   Index batch;       // B
   Index hidden;      // H
   Index directions;  // D
-  bool has_aspect;
+  CellLayout cell;
 
+  AALSTM_INLINE bool has_aspect() const { return cell.has_aspect(); }
+  // Of weight_ih and weight_hh.
+  AALSTM_INLINE Index weight_rows() const { return cell.weight_gates * hidden; }
   AALSTM_INLINE Index tokens() const { return steps * batch; }
   AALSTM_INLINE Index state_size() const { return directions * batch * hidden; }
 
@@ -29,6 +32,16 @@ struct Shape {
   // Backward never reads y, which its owner may have edited by then.
   AALSTM_INLINE Index reserve_width() const { return (hidden + 15) & ~15; }
 };
+
+// Calls `use(first among the gates' rows, first in weight_hh, rows, rows of no weights after them)`
+// for each run of the own gates that h enters.
+template <class Use>
+void for_each_run_with_h(const Shape& shape, Use use) {
+  const Index hidden = shape.hidden, rows = shape.weight_rows(),
+              gap = shape.cell.without_h * hidden;
+  if (shape.cell.without_h == CellLayout::kNone) return use(0, 0, rows, 0);
+  use(0, 0, gap, hidden), use(gap + hidden, gap, rows - gap, 0);
+}
 
 // The position that a direction reads at its `step`. The reverse direction starts at the sequence's
 // own end, so in both directions a sequence is live for exactly the steps [0, length).

@@ -13,13 +13,14 @@
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-template <class E, int Gates>
-class Backward : PassBase<E, Gates> {
+template <class E, class Cell>
+class Backward : PassBase<E, Cell> {
   using T = Sum<E>;
-  using Base = PassBase<E, Gates>;
+  using Base = PassBase<E, Cell>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
-      Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::splits_batch, Base::reserves_h;
+      Base::inputs, Base::input_size, Base::kCell, Base::kFromH, Base::kFromX, Base::kGates,
+      Base::kSaved, Base::projects, Base::schedule, Base::shape, Base::splits_batch,
+      Base::reserves_h;
 
  public:
   Backward(const BackwardCall<E>& call, Arena& arena)
@@ -32,12 +33,12 @@ class Backward : PassBase<E, Gates> {
         grad_weight_hr_(call.grad_weight_hr),
         most_rows_(std::max({batch, schedule.largest_chunk(), inputs.largest_chunk()})),
         packs_(std::max(batch, schedule.total_rows()) > RowSums<E>::kMostRows),
-        recurrent_weights_(arena.right_factor<E>(hidden, packs_ ? Gates * h_blocks : 0)),
+        recurrent_weights_(arena.right_factor<E>(hidden, packs_ ? kFromH * h_blocks : 0)),
         projection_(arena.right_factor<E>(h_size, projects() ? blocks : 0)),
-        dz_{arena.take<E>(Gates * panel_count<E>(hidden), most_rows_), hidden},
+        dz_{arena.take<E>(kGates * panel_count<E>(hidden), most_rows_), hidden},
         input_dz_(
             schedule.shares_inputs()
-                ? GateGradients<E>{arena.take<E>(kLstmGates * panel_count<E>(hidden), most_rows_),
+                ? GateGradients<E>{arena.take<E>(kOwnGates * panel_count<E>(hidden), most_rows_),
                                    hidden}
                 : dz_),
         x_(arena.right_factor<E>(most_rows_, block_count<E>(input_size))),
@@ -48,9 +49,9 @@ class Backward : PassBase<E, Gates> {
         c0_(arena.matrix<T>(batch, hidden)),
         dh_(arena.matrix<T>(batch, h_size)),
         dc_(arena.matrix<T>(batch, hidden)),
-        tanh_c_(arena.matrix<T>(batch, reserves_h ? 0 : hidden)),
+        squashed_(arena.matrix<T>(batch, reserves_h ? 0 : hidden)),
         d_aspect_(arena.matrix<T>(batch, hidden)),
-        dz_sums_(arena.take<T>(blocks * (Gates - kLstmGates), batch)),
+        dz_sums_(arena.take<T>(blocks * (kGates - kOwnGates), batch)),
         weight_gradients_(arena, most_rows_, call.threads),
         regulariser_(shape, h_size, call.extras, arena),
         kept_dh_(arena.matrix<T>(batch, regulariser_.is_on() ? h_size : 0)),
@@ -82,7 +83,7 @@ class Backward : PassBase<E, Gates> {
         recurrent_gradients(team, direction, {0, 0}, /*add=*/false);
         input_gradients(team, direction, {0, 0}, /*add=*/false);
       }
-      if constexpr (kHasAspect) aspect_gradients(team, direction);
+      if constexpr (Cell::kHasAspect) aspect_gradients(team, direction);
       team.barrier();
       team.for_each(batch, [&](Index rank) { write_initial_gradients(direction, rank); });
       team.barrier();
@@ -93,7 +94,7 @@ class Backward : PassBase<E, Gates> {
   // Each thread packs the blocks that it will read.
   void pack_weights(const Team& team, Index direction) const {
     const Range mine = team.share(h_blocks), units = team.share(blocks);
-    for (Index gate = 0; gate < Gates && packs_ && mine.size() > 0; ++gate) {
+    for (Index gate = 0; gate < kFromH && packs_ && mine.size() > 0; ++gate) {
       pack(recurrent_weights_.from(gate * h_blocks + mine.begin, 0),
            this->recurrent_matrix(in.weights[direction], gate)
                .part({0, hidden}, columns_of<E>(mine, h_size)));
@@ -112,13 +113,13 @@ class Backward : PassBase<E, Gates> {
     read_row(aspect_, rank, offset_or_null(in.aspect, this->state_row(0, rank) * hidden), hidden);
     const E* const zeros = nullptr;
     read_row(d_aspect_, rank, zeros, hidden);
-    read_row(dz_sums_, rank, zeros, blocks * (Gates - kLstmGates) * kBlock<E>);
+    read_row(dz_sums_, rank, zeros, blocks * (kGates - kOwnGates) * kBlock<E>);
     if (regulariser_.is_on()) regulariser_.read(rank, row);
     const Index last = schedule.length(rank) - 1;
     for (Index block = 0; block < blocks && last >= 0 && !reserves_h; ++block) {
       const T* const c =
-          reserve_ + this->reserve_at(direction, last, block, rank) + Gates * kLine<T>;
-      Activations<T>::tanh(Line<T>::at(c)).store_to(tanh_c_.line(block, rank));
+          reserve_ + this->reserve_at(direction, last, block, rank) + kGates * kLine<T>;
+      Cell::template squash<Activations<T>>(Line<T>::at(c)).store_to(squashed_.line(block, rank));
     }
   }
 
@@ -133,7 +134,8 @@ class Backward : PassBase<E, Gates> {
   }
 
   void run_chunk(const Team& team, Index direction, Range chunk) const {
-    const auto run = reserves_h ? &Backward::run_cells<true> : &Backward::run_cells<false>;
+    const auto run =
+        reserves_h ? &Backward::run_cells<Cell::kTakesExtras> : &Backward::run_cells<false>;
     for (Index step = chunk.end - 1; step >= chunk.begin; --step) {
       const Index first_row = schedule.rows({chunk.begin, step}), live = schedule.live(step);
       const auto run_blocks = [&](Range mine, Range ranks) {
@@ -195,16 +197,17 @@ class Backward : PassBase<E, Gates> {
   // depends on the step alone, and so not on the threads or the rest of the batch.
   void propagate(Index direction, Index step, GateGradients<E> dz, Range mine, Range ranks) const {
     const Index sweep = sweep_of(step);
-    for (Index turn = 0; turn < Gates && ranks.size() > 0; ++turn) {
-      const Index gate = index_in_sweep(sweep, turn, Gates);
+    for (Index turn = 0; turn < kFromH && ranks.size() > 0; ++turn) {
+      const Index gate = index_in_sweep(sweep, turn, kFromH);
+      const Panels<E> own = dz.with_h(kCell).of(gate).from(0, ranks.begin);
       if (!packs_) {
-        RowSums<E>::multiply(dh_.from(0, ranks.begin), dz.of(gate).from(0, ranks.begin),
+        RowSums<E>::multiply(dh_.from(0, ranks.begin), own,
                              this->recurrent_matrix(in.weights[direction], gate), ranks.size(),
                              mine, turn > 0);
         continue;
       }
       multiply_packed(
-          Product<E>{dh_.from(mine.begin, ranks.begin), dz.of(gate).from(0, ranks.begin),
+          Product<E>{dh_.from(mine.begin, ranks.begin), own,
                      recurrent_weights_.from(gate * h_blocks + mine.begin, 0), hidden, turn > 0},
           ranks.size(), mine.size(), sweep * h_blocks * recurrent_weights_.stride);
     }
@@ -236,15 +239,15 @@ class Backward : PassBase<E, Gates> {
     const T* c_prev = c0_.line(block, first);
     Index c_prev_step = kLine<T>, c_prev_stride = c0_.stride;
     if (step > 0) {
-      c_prev = reserve_ + this->reserve_at(direction, step - 1, block, first) + Gates * kLine<T>;
+      c_prev = reserve_ + this->reserve_at(direction, step - 1, block, first) + kGates * kLine<T>;
       c_prev_step = kSaved * kLine<T>;
       c_prev_stride = this->reserve_stride(step - 1);
     }
     const Panels<T> aspect = aspect_.from(block, first), dm = dm_.from(block, first);
     const Panels<T> dc = dc_.from(block, first), d_aspect = d_aspect_.from(block, first);
-    const Panels<T> sums = dz_sums_.from(block * (Gates - kLstmGates), first);
+    const Panels<T> sums = dz_sums_.from(block * (kGates - kOwnGates), first);
     const Panels<E> by_gate{dz.panels.block(block, first), dz.of(1).data - dz.of(0).data};
-    const Panels<T> tanh_c = tanh_c_.from(Extended ? 0 : block, Extended ? 0 : first);
+    const Panels<T> squashed = squashed_.from(Extended ? 0 : block, Extended ? 0 : first);
     constexpr bool kPairsRows = kTerms<E> > 1;
     E* const h_prev = kPairsRows ? h_rows_.line(first_row + first, 0) + block * kBlock<E>
                                  : h_prev_.line(block, first_row + first);
@@ -255,31 +258,32 @@ class Backward : PassBase<E, Gates> {
       const T* const saved = reserve + row * kSaved * kLine<T>;
       prefetch(c_prev, c_prev_stride);
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) prefetch(saved, reserve_stride + g * kLine<T>);
+      for (int g = 0; g < kGates; ++g) prefetch(saved, reserve_stride + g * kLine<T>);
 
-      Line<T> gate[Gates], dc_row = dc.at(0, row), d_aspect_row = d_aspect.at(0, row);
+      Line<T> gate[kGates], dc_row = dc.at(0, row), d_aspect_row = d_aspect.at(0, row);
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) gate[g] = Line<T>::at(saved + g * kLine<T>);
+      for (int g = 0; g < kGates; ++g) gate[g] = Line<T>::at(saved + g * kLine<T>);
       if constexpr (Extended) {
         const Index rank = first + row;
         Line<T> dm_row = dm.at(0, row);
         State<Line<T>> kept = regulariser_.kept(block, rank, step);
         if (projects()) {
           kept.h = 0;
-          (gate[kOutput] * Activations<T>::tanh(next_c(gate, Line<T>::at(c_prev))))
+          Cell::h_of(gate[kOwnGates - 1],
+                     squashed_c<Cell, Activations<T>>(gate, Line<T>::at(c_prev)))
               .store_to(m_rows_.line(first_row + rank, 0) + block * kBlock<E>);
         }
-        zoned_backward<Activations<T>>(gate, aspect.at(0, row), Line<T>::at(c_prev), kept, dm_row,
-                                       dc_row, d_aspect_row);
+        zoned_backward<Cell, Activations<T>>(gate, aspect.at(0, row), Line<T>::at(c_prev), kept,
+                                             dm_row, dc_row, d_aspect_row);
         if (!projects()) dm_row.store_to(kept_dh_.line(block, rank));
       } else {
-        cell_backward(gate, aspect.at(0, row), Line<T>::at(c_prev), tanh_c.at(0, row),
-                      dm.at(0, row), dc_row, d_aspect_row);
-        if (step > 0) {  // one tanh serves this step's h_prev, and then the step before
-          const T* const o_prev = c_prev - (Gates - kOutput) * kLine<T>;
-          const Line<T> tanh_c_prev = Activations<T>::tanh(Line<T>::at(c_prev));
-          tanh_c_prev.store_to(tanh_c.line(0, row));
-          (Line<T>::at(o_prev) * tanh_c_prev).store_to(h_prev + row * h_prev_step);
+        Cell::backward(gate, aspect.at(0, row), Line<T>::at(c_prev), squashed.at(0, row),
+                       dm.at(0, row), dc_row, d_aspect_row);
+        if (step > 0) {  // one squash serves this step's h_prev, and then the step before
+          const T* const o_prev = c_prev - (kGates - kOwnGates + 1) * kLine<T>;
+          const Line<T> squashed_prev = Cell::template squash<Activations<T>>(Line<T>::at(c_prev));
+          squashed_prev.store_to(squashed.line(0, row));
+          Cell::h_of(Line<T>::at(o_prev), squashed_prev).store_to(h_prev + row * h_prev_step);
           prefetch(o_prev, c_prev_stride);
           if (!kPairsRows) prefetch(h_prev + row * h_prev_step, h_prev_stride);
         }
@@ -287,20 +291,20 @@ class Backward : PassBase<E, Gates> {
       dc_row.store_to(dc.line(0, row));
       d_aspect_row.store_to(d_aspect.line(0, row));
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) {
+      for (int g = 0; g < kGates; ++g) {
         gate[g].store_to(by_gate.line(g, row));
         prefetch(by_gate.line(g, row), dz.panels.stride);
       }
       AALSTM_UNROLL
-      for (int g = 0; g < Gates - kLstmGates; ++g) {
-        (sums.at(g, row) + gate[kLstmGates + g]).store_to(sums.line(g, row));
+      for (int g = 0; g < kGates - kOwnGates; ++g) {
+        (sums.at(g, row) + gate[kOwnGates + g]).store_to(sums.line(g, row));
       }
     }
   }
 
   // A token of x gets the dz of all the sequences that read it. `outer` is x's own chunk.
   void sum_over_readers(const Team& team, Range chunk, Range outer) const {
-    team.for_each(kLstmGates * blocks, [&](Index index) {
+    team.for_each(kOwnGates * blocks, [&](Index index) {
       const Index gate = index / blocks, block = index % blocks;
       for (Index step = chunk.begin; step < chunk.end; ++step) {
         const Panels<E> from = dz_.of(gate).from(0, schedule.rows({chunk.begin, step}));
@@ -340,10 +344,10 @@ class Backward : PassBase<E, Gates> {
              [&](Index row) -> const E* { return m_rows_.line(row, 0); });
     }
     team.barrier();
-    weight_gradients_.of_weights(team, wanted.weight_hh, dz_.from(0, skipped), kLstmGates, h_prev,
-                                 h_size, rows, add);
-    if constexpr (kHasAspect) {
-      weight_gradients_.of_weights(team, wanted.weight_ha, dz_.from(kLstmGates, skipped),
+    weight_gradients_.of_weights(team, wanted.weight_hh, dz_.from(0, skipped).with_h(kCell), kFromX,
+                                 h_prev, h_size, rows, add);
+    if constexpr (Cell::kHasAspect) {
+      weight_gradients_.of_weights(team, wanted.weight_ha, dz_.from(kOwnGates, skipped),
                                    kAspectGates, h_prev, h_size, rows, add);
     }
     weight_gradients_.of_weights(team, grad_weight_hr_[direction], {d_projected_, h_size}, 1, m_,
@@ -359,14 +363,20 @@ class Backward : PassBase<E, Gates> {
              [&](Index row) { return this->x_at(direction, inputs.place(chunk, row)); });
     }
     if (grad_.x) {
-      times_weights(team, dx_, input_dz_, in.weights[direction].weight_ih, kLstmGates, input_size,
-                    rows, false);
+      times_weights(team, dx_, input_dz_, in.weights[direction].weight_ih, kFromX, input_size, rows,
+                    false);
     }
     team.barrier();
-    weight_gradients_.of_weights(team, wanted.weight_ih, input_dz_, kLstmGates, x_, input_size,
-                                 rows, add);
-    weight_gradients_.of_biases(team, {wanted.bias_ih, wanted.bias_hh}, input_dz_, kLstmGates, rows,
-                                add);
+    weight_gradients_.of_weights(team, wanted.weight_ih, input_dz_, kFromX, x_, input_size, rows,
+                                 add);
+    if constexpr (kFromX == kOwnGates) {
+      weight_gradients_.of_biases(team, {wanted.bias_ih, wanted.bias_hh}, input_dz_, kFromX, rows,
+                                  add);
+    } else {
+      weight_gradients_.of_biases(team, {wanted.bias_ih}, input_dz_, kFromX, rows, add);
+      weight_gradients_.of_biases(team, {wanted.bias_hh}, input_dz_.with_h(kCell), kFromX, rows,
+                                  add);
+    }
     team.for_each(grad_.x ? rows : 0, [&](Index row) {
       T* const dx = grad_.x + inputs.token(dx_strides_, direction, inputs.place(chunk, row));
       write_row(dx, dx_, row, input_size, /*add=*/direction > 0);
@@ -432,7 +442,7 @@ class Backward : PassBase<E, Gates> {
   const Panels<T> dx_;
 
   // A row per sequence, by rank. Panel (block * 3 + gate) of dz_sums_ is one aspect gate's block.
-  const Panels<T> aspect_, c0_, dh_, dc_, tanh_c_, d_aspect_, dz_sums_;
+  const Panels<T> aspect_, c0_, dh_, dc_, squashed_, d_aspect_, dz_sums_;
 
   const WeightGradients<E> weight_gradients_;
 

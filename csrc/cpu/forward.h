@@ -11,13 +11,13 @@
 
 namespace aalstm::cpu::AALSTM_ISA {
 
-template <class E, int Gates>
-class Forward : PassBase<E, Gates> {
+template <class E, class Cell>
+class Forward : PassBase<E, Cell> {
   using T = Sum<E>;
-  using Base = PassBase<E, Gates>;
+  using Base = PassBase<E, Cell>;
   using Base::batch, Base::blocks, Base::h_blocks, Base::h_size, Base::hidden, Base::in,
-      Base::inputs, Base::input_size, Base::kHasAspect, Base::kSaved, Base::projects,
-      Base::schedule, Base::shape, Base::splits_batch;
+      Base::inputs, Base::input_size, Base::kCell, Base::kFromH, Base::kFromX, Base::kGates,
+      Base::kSaved, Base::projects, Base::schedule, Base::shape, Base::splits_batch;
 
  public:
   Forward(const ForwardCall<E>& call, Arena& arena)
@@ -27,16 +27,15 @@ class Forward : PassBase<E, Gates> {
         y_width_(shape.directions * (call.out.cells ? hidden : h_size)),
         reserve_(call.reserve),
         packs_(must_pack(h_size)),
-        recurrent_weights_(arena.right_factor<E>(h_size, packs_ ? blocks * Gates : 0)),
-        input_weights_(
-            arena.right_factor<E>(input_size, splits_sequences() ? blocks * kLstmGates : 0)),
+        recurrent_weights_(arena.right_factor<E>(h_size, packs_ ? blocks * kFromH : 0)),
+        input_weights_(arena.right_factor<E>(input_size, splits_sequences() ? blocks * kFromX : 0)),
         projection_(arena.right_factor<E>(hidden, packs_ && projects() ? h_blocks : 0)),
-        bias_(arena.take<T>(blocks, Gates)),
+        bias_(arena.take<T>(blocks, kGates)),
         x_(arena.matrix<E>(inputs.largest_chunk(), input_size)),
-        from_x_(arena.take<T>(blocks * kLstmGates, inputs.largest_chunk())),
+        from_x_(arena.take<T>(blocks * kFromX, inputs.largest_chunk())),
         aspect_(arena.matrix<E>(batch, hidden)),
         h_{arena.matrix<E>(batch, h_size), arena.matrix<E>(batch, h_size)},
-        from_aspect_(arena.take<T>(blocks * (Gates - kLstmGates), batch)),
+        from_aspect_(arena.take<T>(blocks * (kGates - kOwnGates), batch)),
         c_(arena.matrix<T>(batch, hidden)),
         m_(arena.matrix<E>(batch, projects() ? hidden : 0)),
         projected_(arena.matrix<T>(batch, projects() ? h_size : 0)),
@@ -54,7 +53,7 @@ class Forward : PassBase<E, Gates> {
     for (Index direction = 0; direction < shape.directions; ++direction) {
       team.for_each(batch, [&](Index rank) { read_initial_state(direction, rank); });
       team.barrier();
-      if constexpr (kHasAspect) {
+      if constexpr (Cell::kHasAspect) {
         times_weights(team, from_aspect_, aspect_, in.weights[direction].weight_aa, kAspectGates,
                       batch, hidden);
       }
@@ -72,7 +71,7 @@ class Forward : PassBase<E, Gates> {
  private:
   static constexpr Index kGroupBlocks = 4, kGroupRows = 48;
   // Where a line is one vector, the cells of several rows fill each other's waits.
-  static constexpr int kCellRows = kLineVectors > 1 ? 1 : kHasAspect ? 2 : 4;
+  static constexpr int kCellRows = kLineVectors > 1 ? 1 : Cell::kHasAspect ? 2 : 4;
   static constexpr Index kFewTokens = 16;  // up to which packing the weights does not pay
 
   bool splits_sequences() const { return splits_batch && schedule.total_rows() > kFewTokens; }
@@ -122,21 +121,23 @@ class Forward : PassBase<E, Gates> {
   void pack_weights(Index direction, Index block) const {
     const Weights<const E>& weights = in.weights[direction];
     const Range units = columns_of<E>({block, block + 1}, hidden);
-    for (Index gate = 0; gate < Gates; ++gate) {
-      if (packs_) {
-        pack_transposed(recurrent_weights_.from(block * Gates + gate, 0),
+    for (int gate = 0; gate < kGates; ++gate) {
+      if (packs_ && gate < kFromH) {
+        pack_transposed(recurrent_weights_.from(block * kFromH + gate, 0),
                         this->recurrent_matrix(weights, gate).part(units, {0, h_size}));
       }
-      if (gate < kLstmGates && splits_sequences()) {
+      if (gate < kFromX && splits_sequences()) {
         pack_transposed(
-            input_weights_.from(block * kLstmGates + gate, 0),
+            input_weights_.from(block * kFromX + gate, 0),
             this->gate_matrix(weights.weight_ih, gate, input_size).part(units, {0, input_size}));
       }
       const auto part = [&](const E* bias, Index index) {
         return read_block(offset_or_null(bias, index * hidden), block, hidden);
       };
-      (gate < kLstmGates ? part(weights.bias_ih, gate) + part(weights.bias_hh, gate)
-                         : part(weights.bias_a, gate - kLstmGates))
+      (gate < kOwnGates
+           ? part(gate < kFromX ? weights.bias_ih : nullptr, gate) +
+                 part(kCell.takes_h(gate) ? weights.bias_hh : nullptr, kCell.place_of(gate))
+           : part(weights.bias_a, gate - kOwnGates))
           .store_to(bias_.line(block, gate));
     }
     if (packs_ && projects() && block < h_blocks) {
@@ -152,7 +153,7 @@ class Forward : PassBase<E, Gates> {
       read_row(x_, row, this->x_at(direction, inputs.place(chunk, row)), input_size);
     });
     team.barrier();
-    times_weights(team, from_x_, x_, weights.weight_ih, kLstmGates, inputs.rows(chunk), input_size);
+    times_weights(team, from_x_, x_, weights.weight_ih, kFromX, inputs.rows(chunk), input_size);
     // After the large product, which would push them out of the cache.
     if (chunk.begin == 0)
       team.for_each(blocks, [&](Index block) { pack_weights(direction, block); });
@@ -189,7 +190,7 @@ class Forward : PassBase<E, Gates> {
           read_row(x_, mine.begin + row, this->x_at(direction, {step, first + row}), input_size);
         multiply_packed(Product<E>{from_x_.from(0, mine.begin), x_.from(0, mine.begin),
                                    input_weights_, input_size, false},
-                        ranks.size(), blocks * kLstmGates, /*onward=*/0);
+                        ranks.size(), blocks * kFromX, /*onward=*/0);
         for (Index j = 0; j < groups.count(); ++j)
           run_group(direction, step, from_x_.from(0, mine.begin - first), groups[j], ranks);
       }
@@ -198,31 +199,31 @@ class Forward : PassBase<E, Gates> {
 
   // One step of a few blocks of units, for some of the live sequences.
   void run_group(Index direction, Index step, Panels<T> from_x, Range group, Range ranks) const {
-    alignas(kLineBytes) T sums[kGroupBlocks * Gates * kGroupRows * kLine<T>];
+    alignas(kLineBytes) T sums[kGroupBlocks * kFromH * kGroupRows * kLine<T>];
     const Panels<T> from_h{sums, ranks.size() * kLine<T>};
     const Panels<E> h = h_[step % 2].from(0, ranks.begin);
-    const Index sweep = sweep_of(step), width = group.size() * Gates;
+    const Index sweep = sweep_of(step), width = group.size() * kFromH;
     if (step == 0 && !in.h0) {
       std::fill_n(sums, width * from_h.stride, T{0});
     } else if (packs_) {
       multiply_packed(
-          Product<E>{from_h, h, recurrent_weights_.from(group.begin * Gates, 0), h_size, false},
+          Product<E>{from_h, h, recurrent_weights_.from(group.begin * kFromH, 0), h_size, false},
           ranks.size(), width, sweep * width * recurrent_weights_.stride);
     } else {
       const Range units = columns_of<E>(group, hidden);
-      for (Index gate = 0; gate < Gates; ++gate) {
+      for (Index gate = 0; gate < kFromH; ++gate) {
         Dots<E>::multiply(
-            {from_h.line(gate, 0), Gates * from_h.stride}, h,
+            {from_h.line(gate, 0), kFromH * from_h.stride}, h,
             this->recurrent_matrix(in.weights[direction], gate).part(units, {0, h_size}),
             ranks.size(), {0, group.size()});
       }
     }
     for (Index turn = 0; turn < group.size(); ++turn) {
       const Index i = index_in_sweep(sweep, turn, group.size());
-      const auto run = regulariser_.is_on() ? &Forward::run_cells<true, 1>
+      const auto run = regulariser_.is_on() ? &Forward::run_cells<Cell::kTakesExtras, 1>
                        : batch < kCellRows  ? &Forward::run_cells<false, 1>
                                             : &Forward::run_cells<false, kCellRows>;
-      (this->*run)(direction, step, from_x, from_h.from(i * Gates, 0), group.begin + i, ranks);
+      (this->*run)(direction, step, from_x, from_h.from(i * kFromH, 0), group.begin + i, ranks);
     }
     if (!projects()) write_h(direction, step, group, ranks);
     if (out_.cells) write_step(out_.cells, c_, hidden, direction, step, group, ranks);
@@ -292,9 +293,9 @@ class Forward : PassBase<E, Gates> {
   void run_cells(Index direction, Index step, Panels<T> from_x, Panels<T> from_h, Index block,
                  Range ranks) const {
     // Addresses are worked out here, since after each store the compiler would read them afresh.
-    const Panels<T> x_part = from_x.from(block * kLstmGates, 0);
+    const Panels<T> x_part = from_x.from(block * kFromX, 0);
     const Index* const x_rows = schedule.input_ranks() + ranks.begin;
-    const Panels<T> aspect_part = from_aspect_.from(block * (Gates - kLstmGates), ranks.begin);
+    const Panels<T> aspect_part = from_aspect_.from(block * (kGates - kOwnGates), ranks.begin);
     const Panels<T> c = c_.from(block, ranks.begin), bias = bias_.from(block, 0);
     const E* const aspect = aspect_.block(block, ranks.begin);
     E* const h = (projects() ? m_ : h_[(step + 1) % 2]).block(block, ranks.begin);
@@ -311,13 +312,15 @@ class Forward : PassBase<E, Gates> {
         prefetch(part.line(gate, at), sweep * gates * part.stride);
         return part.at(gate, at);
       };
-      Lines gate[Gates];
+      Lines gate[kGates];
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) {
+      for (int g = 0; g < kGates; ++g) {
         gate[g] = Lines::of([&](int i) {
-          return from_h.at(g, row(i)) + bias.at(0, g) +
-                 (g < kLstmGates ? take(x_part, kLstmGates, g, x_rows[row(i)])
-                                 : take(aspect_part, kAspectGates, g - kLstmGates, row(i)));
+          Line<T> sum = bias.at(0, g);
+          if (kCell.takes_h(g)) sum += from_h.at(kCell.place_of(g), row(i));
+          if (g < kFromX) sum += take(x_part, kFromX, g, x_rows[row(i)]);
+          if (g >= kOwnGates) sum += take(aspect_part, kAspectGates, g - kOwnGates, row(i));
+          return sum;
         });
       }
       const Lines own_aspect =
@@ -327,7 +330,7 @@ class Forward : PassBase<E, Gates> {
       if constexpr (Regularised) {
         next = run_regularised(gate, own_aspect, c_prev, step, block, ranks.begin + first);
       } else {
-        next = cell_forward<Activations<T, Rows>>(gate, own_aspect, c_prev);
+        next = Cell::template forward<Activations<T, Rows>>(gate, own_aspect, c_prev);
       }
       AALSTM_UNROLL
       for (int i = 0; i < Rows; ++i) {
@@ -337,7 +340,7 @@ class Forward : PassBase<E, Gates> {
         T* const saved = reserve + row(i) * kSaved * kLine<T>;
         AALSTM_UNROLL
         for (int g = 0; g < kSaved; ++g) {
-          (g < Gates ? gate[g] : next.c)[i].store_to(saved + g * kLine<T>);
+          (g < kGates ? gate[g] : next.c)[i].store_to(saved + g * kLine<T>);
           prefetch(saved, sweep * reserve_stride + g * kLine<T>);
         }
       }
@@ -345,17 +348,17 @@ class Forward : PassBase<E, Gates> {
   }
 
   // Its h is what the gates will see.
-  AALSTM_INLINE State<Line<T>> run_regularised(Line<T> (&gate)[Gates], Line<T> aspect,
+  AALSTM_INLINE State<Line<T>> run_regularised(Line<T> (&gate)[kGates], Line<T> aspect,
                                                Line<T> c_prev, Index step, Index block,
                                                Index rank) const {
     State<Line<T>> next;
     if (regulariser_.zones_out()) {
       const State<Line<T>> kept = regulariser_.kept(block, rank, step);
       const Line<T> h_prev = projects() ? 0 : true_h_.at(block, rank);
-      next = zoned_forward<Activations<T>>(gate, aspect, {h_prev, c_prev},
-                                           {projects() ? 0 : kept.h, kept.c});
+      next = zoned_forward<Cell, Activations<T>>(gate, aspect, {h_prev, c_prev},
+                                                 {projects() ? 0 : kept.h, kept.c});
     } else {
-      next = cell_forward<Activations<T>>(gate, aspect, c_prev);
+      next = Cell::template forward<Activations<T>>(gate, aspect, c_prev);
     }
     if (!projects()) next.h = as_seen(next.h, block, rank);
     return next;

@@ -15,18 +15,17 @@ constexpr Index kBarriersAroundSteps = 5;  // with the start of the threads, whi
 template <class E, class Work>
 void run_on_team(const Call<E>& call, Work work) {
   const Shape& shape = call.shape;
-  const Index per_token =
-      shape.hidden * (gate_count(shape.has_aspect) * call.h_size + kLstmGates * call.input_size);
+  const Index per_token = shape.hidden * (shape.cell.gates_with_h() * call.h_size +
+                                          shape.cell.weight_gates * call.input_size);
   const Index least = kParallelWorkPerStep +
                       kParallelWorkPerStep * kBarriersAroundSteps / std::max<Index>(shape.steps, 1);
   Team::run(per_token * shape.batch < least ? 1 : call.threads, work);
 }
 
-template <template <class, int> class Algorithm, class E, class PassCall>
+template <template <class, class> class Algorithm, class E, class PassCall>
 Pass<PassCall> make_pass() {
   static constexpr auto with_algorithm = [](const PassCall& call, Arena& arena, auto use) {
-    if (call.shape.has_aspect) return use(Algorithm<E, gate_count(true)>(call, arena));
-    return use(Algorithm<E, gate_count(false)>(call, arena));
+    with_cell(call.shape.cell, [&](auto cell) { use(Algorithm<E, decltype(cell)>(call, arena)); });
   };
   return {[](const PassCall& call) {
             Arena arena(nullptr);

@@ -34,7 +34,7 @@ struct Call {
 
   // Backward finds h again as o * tanh(c). Where it is something else, the reserve keeps it.
   bool reserves_h() const { return extras.regularises() || weight_hr[0]; }
-  Index reserve_slots() const { return saved_count(shape.has_aspect) + reserves_h(); }
+  Index reserve_slots() const { return shape.cell.saved() + reserves_h(); }
 };
 
 template <class E>

@@ -17,11 +17,12 @@ constexpr Index sweep_of(Index step) { return step % 2 ? -1 : 1; }
 // tile.
 constexpr Index kSharedBlocks = tile_blocks(std::min(6, kTileRows));
 
-template <class E, int Gates>
+template <class E, class Cell>
 class PassBase {
  protected:
-  static constexpr bool kHasAspect = Gates > kLstmGates;
-  static constexpr int kSaved = saved_count(kHasAspect);
+  static constexpr CellLayout kCell = Cell::layout();
+  static constexpr int kGates = kCell.gates, kSaved = kCell.saved();
+  static constexpr int kFromX = kCell.weight_gates, kFromH = kCell.gates_with_h();  // gates
 
   explicit PassBase(const Call<E>& call)
       : shape(call.shape),
@@ -79,10 +80,10 @@ class PassBase {
     return {weights + gate * hidden * columns, hidden, columns, columns};
   }
 
-  // The matrix by which h enters a gate.
+  // The matrix by which h enters a gate, by its place in weight_hh and then in weight_ha.
   Matrix<const E> recurrent_matrix(const Weights<const E>& weights, Index gate) const {
-    return gate < kLstmGates ? gate_matrix(weights.weight_hh, gate, h_size)
-                             : gate_matrix(weights.weight_ha, gate - kLstmGates, h_size);
+    return gate < kOwnGates ? gate_matrix(weights.weight_hh, gate, h_size)
+                            : gate_matrix(weights.weight_ha, gate - kOwnGates, h_size);
   }
 
   Matrix<const E> projection_matrix(Index direction) const {
@@ -119,7 +120,7 @@ class PassBase {
   static bool should_split_batch(const Call<E>& call) {
     constexpr Index kMostWeightBytes = 640 << 10, kLeastRows = 8;
     const Shape& shape = call.shape;
-    const Index weights = shape.hidden * (Gates * shape.hidden + kLstmGates * call.input_size);
+    const Index weights = shape.hidden * (kFromH * shape.hidden + kFromX * call.input_size);
     return shape.batch >= kLeastRows * call.threads && shape.steps > 1 &&
            weights * Index{sizeof(E)} <= kMostWeightBytes &&
            panel_count<E>(call.input_size) <= kCachedLines && !call.weight_hr[0] &&

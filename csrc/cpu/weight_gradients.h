@@ -12,8 +12,12 @@ template <class E>
 struct GateGradients {
   Panels<E> panels;
   Index hidden;
+  Index skipped = CellLayout::kNone;  // a gate that `of` passes over
 
-  Panels<E> of(Index gate) const { return panels.from(gate * panel_count<E>(hidden), 0); }
+  Panels<E> of(Index gate) const {
+    return panels.from((gate + (gate >= skipped)) * panel_count<E>(hidden), 0);
+  }
+  GateGradients with_h(CellLayout cell) const { return {panels, hidden, cell.without_h}; }
   GateGradients from(Index gate, Index row) const { return {of(gate).from(0, row), hidden}; }
 };
 

@@ -167,7 +167,7 @@ std::optional<std::string> planned(const CheckedPlans& plans, int index, py::han
                                    bool is_ragged) {
   const Device device = open_device(index, nullptr);
   const Precision precision = precision_of(data_type_of(dtype), allow_tf32, device.architecture);
-  const auto plan = first_plan({1, batch, hidden, directions, false}, is_ragged, precision,
+  const auto plan = first_plan({1, batch, hidden, directions, Lstm::layout()}, is_ragged, precision,
                                Pass::kForward, device, plans.options);
   if (!plan) return {};
   return algorithm_names()[plan->algorithm()];

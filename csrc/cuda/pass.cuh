@@ -16,17 +16,15 @@
 
 namespace aalstm::cuda {
 
-// The kernels are compiled with and without the aspect's gates, and with and without the extras.
+// The kernels are compiled for each cell, and with and without the extras.
 template <class Own, class Arguments>
 bool queue_recurrence(const Own& recurrence, const Arguments& call, bool is_extended,
                       const Context& context) {
-  constexpr int kAll = gate_count(true);
-  if (call.shape.has_aspect) {
-    return is_extended ? recurrence.template run<kAll, true>(call, context)
-                       : recurrence.template run<kAll, false>(call, context);
-  }
-  return is_extended ? recurrence.template run<kLstmGates, true>(call, context)
-                     : recurrence.template run<kLstmGates, false>(call, context);
+  return with_cell(call.shape.cell, [&](auto cell) {
+    using Cell = decltype(cell);
+    return is_extended ? recurrence.template run<Cell, Cell::kTakesExtras>(call, context)
+                       : recurrence.template run<Cell, false>(call, context);
+  });
 }
 
 // Every algorithm shares one kernel of jobs, and leaves empty those that it does not need.

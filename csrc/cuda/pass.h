@@ -52,7 +52,7 @@ struct Request {
   // number their tokens.
   Index reserved_h_offset(Precision precision) const {
     return shape.directions * tokens() * shape.reserve_width() *
-           record_bytes(precision, shape.has_aspect);
+           record_bytes(precision, shape.cell.gates);
   }
 
   // Whether it takes the kernels that have the regularisers, and can write every step's c.

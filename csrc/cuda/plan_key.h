@@ -31,7 +31,7 @@ class PlanKey {
                 {"uploads", plan.products.uploads},
                 {"hidden", request.shape.hidden},
                 {"directions", request.shape.directions},
-                {"aspect", request.shape.has_aspect},
+                {"aspect", request.shape.has_aspect()},
                 {"extended", request.is_extended()},
                 {"input_index", request.shares_inputs()},
                 {"autocast", has_float32_input(request.in)},

@@ -31,7 +31,7 @@ struct Problem {
   const Device& device;
   const Pins& pins;
 
-  int gates() const { return gate_count(shape.has_aspect); }
+  int gates() const { return shape.cell.gates; }
   int bytes() const { return stored_bytes(precision); }
 };
 

@@ -12,7 +12,7 @@ namespace aalstm::cuda {
 //   static constexpr bool kExists          in this precision
 //   Recurrence(const Request&, const OwnPlan&, Staging<P>&, Call&)       takes its scratch
 //   std::tuple<...> jobs() const           that must run before it; pass.cuh lists their kinds
-//   template <int Gates, bool Extended> bool run(const Arguments&, const Context&) const
+//   template <class Cell, bool Extended> bool run(const Arguments&, const Context&) const
 template <class OwnPlan, Precision P, Pass Which>
 class Recurrence;
 

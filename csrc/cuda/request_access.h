@@ -159,10 +159,8 @@ class RequestAccess {
   bool is_16_bit() const { return dtype_.bits == 16; }
   // A record's, and one for h.
   Index reserve_slots() const {
-    const bool has_aspect = layer_.shape.has_aspect;
-    return (is_16_bit() ? record_bytes(Precision::kFp16, has_aspect) / 2
-                        : saved_count(has_aspect)) +
-           1;
+    const CellLayout cell = layer_.shape.cell;
+    return (is_16_bit() ? record_bytes(Precision::kFp16, cell.gates) / 2 : cell.saved()) + 1;
   }
 
   Index reserve_tokens() const {

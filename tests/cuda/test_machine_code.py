@@ -22,10 +22,10 @@ from ..helpers import native
 
 pytestmark = pytest.mark.slow
 
-Kernel = namedtuple("Kernel", "architecture name precision gates extended layout")
+Kernel = namedtuple("Kernel", "architecture name precision cell extended layout")
 _MANGLED = (
     r"\S*?\d((?:one_block|cluster|wide|register|persistent|step)_(?:forward|backward))"
-    r"IL\S*?PrecisionE(\d)ELi(\d)ELb(\d)E(?:Li(\d+)E)?"
+    r"IL\S*?PrecisionE(\d)ENS_\d+(\w+?)ELb(\d)E(?:Li(\d+)E)?"
 )
 PREFIXES = {"registers": "register", "per_step": "step"}  # the rest have their algorithm's name
 
@@ -68,8 +68,8 @@ def _by_kernel(architecture, texts):
             name, precision = match[1], PRECISIONS[int(match[2])]
             # The rest are stubs, which the host never launches.
             if architecture >= (90 if "cluster" in name else 80 * (precision in ("tf32", "bf16"))):
-                numbers = (int(n or 0) for n in match.groups()[2:])
-                yield Kernel(architecture, name, precision, *numbers), text
+                numbers = (int(n or 0) for n in match.groups()[3:])
+                yield Kernel(architecture, name, precision, match[3], *numbers), text
 
 
 @cache
@@ -213,7 +213,9 @@ def _check_the_step_of(kernel, loop):
     # Every 16-byte load is a coherent one of the exchange, but for backward's of the reserve.
     loads = Counter(re.findall(r"LDG\.E\.128(?:\.SYS)?(\S*)", text))  # .SYS: sm_75's plain load
     assert loads.pop(".STRONG.GPU") >= 2 + (kernel.name != "wide_forward"), kernel
-    assert loads <= Counter({"": 0 if is_forward else 2 if kernel.gates == 7 else 1}), kernel
+    assert loads <= Counter({"": 0 if is_forward else 2 if kernel.cell == "AspectLstm" else 1}), (
+        kernel
+    )
     if (kernel.architecture, kernel.name) == (90, "register_backward"):
         # One trip to L2 for a whole poll. Short of predicates, ptxas once made it fifteen.
         polls = sum("LDG.E.128.STRONG.GPU" in each for each in loop)
@@ -225,7 +227,7 @@ def _check_the_step_of(kernel, loop):
 
 
 def _check_instruction_count(kernel, loop):
-    if (kernel.architecture, kernel.gates, kernel.extended) == (90, 7, 0):
+    if (kernel.architecture, kernel.cell, kernel.extended) == (90, "AspectLstm", 0):
         assert len(loop) <= MOST_INSTRUCTIONS.get(
             (kernel.name, kernel.precision, kernel.layout), 700
         ), kernel
@@ -283,7 +285,7 @@ def test_every_plan_fits_its_device(resident_blocks):
             return
         prefix = PREFIXES.get(plan.algorithm, plan.algorithm)
         name = f"{prefix}_{'backward' if backward else 'forward'}"
-        kernel = (card.architecture, name, precision, 7 if has_aspect else 4)
+        kernel = (card.architecture, name, precision, "AspectLstm" if has_aspect else "Lstm")
         registers = max(resource(Kernel(*kernel, each, plan.layout), "REG") for each in (0, 1))
         limits = (card.architecture, card.shared_bytes, plan.threads, registers)
         resident = resident_blocks(*limits, plan.shared_bytes, plan.shared_bytes > 48 * 1024)

@@ -39,13 +39,15 @@ EXPORT void read_log(std::int64_t* values) {
 EXPORT void read_plan(int batch, int hidden, int directions, int has_aspect, int precision,
                       int backward, int allowed, int is_ragged, std::int64_t* values) {
   const Pass pass = static_cast<Pass>(backward);
+  const aalstm::CellLayout cell =
+      has_aspect ? aalstm::AspectLstm::layout() : aalstm::Lstm::layout();
   PlanOptions options{};
   for (int i = 0; i < kAlgorithms; ++i) options.allowed[i] = allowed >> i & 1;
   const auto first =
-      first_plan({1, batch, hidden, directions, has_aspect != 0}, is_ragged,
-                 static_cast<Precision>(precision), pass, open_device(0, nullptr), options);
+      first_plan({1, batch, hidden, directions, cell}, is_ragged, static_cast<Precision>(precision),
+                 pass, open_device(0, nullptr), options);
   const int per_word = 4 / stored_bytes(static_cast<Precision>(precision));
-  const int gates = aalstm::gate_count(has_aspect);
+  const int gates = cell.gates;
   // Layout, units, slices, blocks, threads, shared bytes, turns and slots.
   std::array<std::int64_t, 8> found{};
   if (const auto* plan = std::get_if<OneBlockPlan>(&first->recurrence)) {

@@ -89,7 +89,7 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
   const bool is_full_precision = is_packed && stored_bytes(P) == 2;
   const Index steps = shape.steps, batch = shape.batch, hidden = shape.hidden, inputs = 3;
   const Index states = shape.state_size(), width = shape.directions * hidden;
-  const Index aspect_rows = shape.has_aspect ? 3 * hidden : 0;
+  const Index aspect_rows = shape.has_aspect() ? 3 * hidden : 0;
   // From one past the longest valid length down to -1: the kernels must clamp both.
   std::vector<Index> lengths(batch);
   for (Index b = 0; b < batch; ++b) lengths[b] = steps + 1 - b % (steps + 3);
@@ -131,7 +131,7 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
       return Given{make(count, is_full_precision), count && is_full_precision};
     };
     InputsOf<Given> all{array((is_packed ? rows : steps * extras.sentences) * inputs),
-                        array(shape.has_aspect * batch * hidden),
+                        array(shape.has_aspect() * batch * hidden),
                         array(states),
                         array(states),
                         {}};
@@ -172,8 +172,8 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
   const Blas blas(library, &handle, P);
   const Context context{device, nullptr, blas,
                         [&](std::size_t bytes) { return m.uninitialised(bytes); }};
-  options.is_small = (kind == CallKind::kIndexed) != shape.has_aspect;
-  options.uploads = !shape.has_aspect;
+  options.is_small = (kind == CallKind::kIndexed) != shape.has_aspect();
+  options.uploads = !shape.has_aspect();
   const auto launch = [&](const auto& pass) {
     const auto plan = Plans(pass, P, pass.kPass, device, options).take();
     if (!plan || !Launcher<P>::run(pass, *plan, context)) throw std::runtime_error("no such plan");
@@ -220,7 +220,8 @@ int main(int count, char** arguments) try {
   emulator::settings.multiprocessors = emulator::settings.usable_multiprocessors = number(5);
   if (count == 8) options.layout = number(6), options.copies = options.most_slots = number(7);
   for (const bool has_aspect : kHasAspect) {
-    check_precisions<PRECISIONS>({number(2), number(3), number(4), 1 + has_aspect, has_aspect},
+    check_precisions<PRECISIONS>({number(2), number(3), number(4), 1 + has_aspect,
+                                  has_aspect ? AspectLstm::layout() : Lstm::layout()},
                                  open_device(0, nullptr), options);
   }
   std::printf("clean: %ld products\n", emulator::log.products);

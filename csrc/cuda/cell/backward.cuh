@@ -6,17 +6,17 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, int Gates, bool Extended>
+template <Precision P, class Cell, bool Extended>
 class BackwardCell {
   using S = Stored<P>;
   using R = Real<P>;
-  using OwnReserve = Reserve<P, Gates>;
+  using OwnReserve = Reserve<P, Cell>;
 
  public:
   // What a cell hands from one step to the one before.
-  R dh = 0, dc = 0, d_aspect = 0, dz_sums[Gates] = {};
+  R dh = 0, dc = 0, d_aspect = 0, dz_sums[Cell::kGates] = {};
   // Of the latest live step; until the first, zeros.
-  R dz[Gates] = {};
+  R dz[Cell::kGates] = {};
 
   AALSTM_DEVICE BackwardCell(const BackwardArguments& call, const Place& place)
       : call_(call),
@@ -27,7 +27,7 @@ class BackwardCell {
         dz_(place.in_rows<S>(call.dz)),
         reserve_(call.reserve, place),
         regulariser_(call.extras, place) {
-    if (Gates > kLstmGates && place.real) aspect_ = read<P>(call.in.aspect, place.in_aspect());
+    if (Cell::kHasAspect && place.real) aspect_ = read<P>(call.in.aspect, place.in_aspect());
   }
 
   // These wait, untouched, until the pass reaches the sequence's last step.
@@ -39,15 +39,15 @@ class BackwardCell {
 
   // All that one sequence's cell has, for a thread that works on several by turns.
   struct Carried {
-    R dh, dc, d_aspect, aspect, dz_sums[gate_count(true) + 1], scale;
+    R dh, dc, d_aspect, aspect, dz_sums[AspectLstm::kGates + 1], scale;
     std::uint32_t seed, unused[2];
   };
-  static constexpr int kChangingPacks = Gates > kLstmGates ? 3 : 2;
+  static constexpr int kChangingPacks = Cell::kHasAspect ? 3 : 2;
 
   AALSTM_DEVICE Carried carried() const {
     Carried all{dh, dc, d_aspect, aspect_, {}, regulariser_.scale, regulariser_.seed, {}};
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) all.dz_sums[g] = dz_sums[g];
+    for (int g = 0; g < Cell::kGates; ++g) all.dz_sums[g] = dz_sums[g];
     return all;
   }
 
@@ -55,11 +55,12 @@ class BackwardCell {
     dh = all.dh, dc = all.dc, d_aspect = all.d_aspect, aspect_ = all.aspect;
     regulariser_.scale = all.scale, regulariser_.seed = all.seed;
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) dz_sums[g] = all.dz_sums[g];
+    for (int g = 0; g < Cell::kGates; ++g) dz_sums[g] = all.dz_sums[g];
   }
 
-  // Loads all that `step` needs but dh, so that it can be on its way while the blocks wait. Gates
-  // that need no converting take the place of dz, so the step after it must have been recorded.
+  // Loads all that `step` needs but dh, so that it can be on its way while the blocks wait.
+  // Cell::kGates that need no converting take the place of dz, so the step after it must have been
+  // recorded.
   AALSTM_DEVICE void fetch(int step) {
     if (!place_.live(step)) return;
     load(step);
@@ -91,18 +92,21 @@ class BackwardCell {
 
   AALSTM_DEVICE void unpack() { fetched_.unpack(dz, c_prev_); }
 
-  AALSTM_DEVICE void differentiate(int step) { differentiate(step, tanh_c()); }
+  AALSTM_DEVICE void differentiate(int step) { differentiate(step, squashed_c()); }
 
   // For a kernel that works this out while it waits for dh.
-  AALSTM_DEVICE R tanh_c() const { return Activations<P>::tanh(next_c(dz, c_prev_)); }
+  AALSTM_DEVICE R squashed_c() const {
+    return aalstm::squashed_c<Cell, Activations<P>>(dz, c_prev_);
+  }
 
-  AALSTM_DEVICE void differentiate(int step, [[maybe_unused]] R tanh_c) {
+  AALSTM_DEVICE void differentiate(int step, [[maybe_unused]] R squashed_c) {
     if constexpr (Extended) {
       dh += static_cast<R>(fetched_dy_), dc += static_cast<R>(fetched_dc_);
-      zoned_backward<Activations<P>>(dz, aspect_, c_prev_, regulariser_.kept(step), dh, dc,
-                                     d_aspect);
+      zoned_backward<Cell, Activations<P>>(dz, aspect_, c_prev_, regulariser_.kept(step), dh, dc,
+                                           d_aspect);
     } else {
-      cell_backward(dz, aspect_, c_prev_, tanh_c, dh + static_cast<R>(fetched_dy_), dc, d_aspect);
+      Cell::backward(dz, aspect_, c_prev_, squashed_c, dh + static_cast<R>(fetched_dy_), dc,
+                     d_aspect);
     }
   }
 
@@ -115,7 +119,7 @@ class BackwardCell {
     if (!place_.live(step)) return;
     S* const row = dz_[place_.row(step)];
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) {
+    for (int g = 0; g < Cell::kGates; ++g) {
       *gate_of(row, g, hidden_) = static_cast<S>(dz[g]);
       dz_sums[g] += dz[g];
     }
@@ -127,7 +131,7 @@ class BackwardCell {
     for (int step = 0; step < place_.length; ++step) {
       const S* const row = dz_[place_.row(step)];
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) dz_sums[g] += static_cast<R>(row[g * hidden_]);
+      for (int g = 0; g < Cell::kGates; ++g) dz_sums[g] += static_cast<R>(row[g * hidden_]);
     }
   }
 
@@ -136,13 +140,14 @@ class BackwardCell {
     write<P>(call_.grad_h0, place_.in_state(), dh);
     write<P>(call_.grad_c0, place_.in_state(), dc, has_float32_c());
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) place_.in_sequences<R>(call_.dz_sums)[g * hidden_] = dz_sums[g];
-    if constexpr (Gates > kLstmGates) {
+    for (int g = 0; g < Cell::kGates; ++g)
+      place_.in_sequences<R>(call_.dz_sums)[g * hidden_] = dz_sums[g];
+    if constexpr (Cell::kHasAspect) {
       *place_.in_sequences<R>(call_.d_aspect) = d_aspect;
       AALSTM_UNROLL
       for (int g = 0; g < kAspectGates; ++g) {
         place_.in_sequences<S>(call_.d_from_aspect)[g * hidden_] =
-            static_cast<S>(dz_sums[kLstmGates + g]);
+            static_cast<S>(dz_sums[kOwnGates + g]);
       }
     }
   }

@@ -7,10 +7,11 @@
 namespace aalstm::cuda {
 
 // `Extended` kernels also have the regularisers, and can write every step's c.
-template <Precision P, int Gates, bool Extended>
+template <Precision P, class Cell, bool Extended>
 class ForwardCell {
   using S = Stored<P>;
   using R = Real<P>;
+  static constexpr int kFromX = Cell::layout().weight_gates;
 
  public:
   State<R> state{0, 0};
@@ -26,15 +27,19 @@ class ForwardCell {
     if (!place.real) return;
     const Weights<const void>& weights = call.in.weights[place.direction];
     AALSTM_UNROLL
-    for (int g = 0; g < kLstmGates; ++g) {
-      const unsigned row = g * hidden_ + place.unit;
-      fixed_[g] = read<P>(weights.bias_ih, row) + read<P>(weights.bias_hh, row);
+    for (int g = 0; g < kOwnGates; ++g) {
+      const auto bias = [&](const void* all, int at) {
+        return read<P>(all, at * hidden_ + place.unit);
+      };
+      const R of_h =
+          Cell::layout().takes_h(g) ? bias(weights.bias_hh, Cell::layout().place_of(g)) : 0;
+      fixed_[g] = g < kFromX ? bias(weights.bias_ih, g) + of_h : of_h;
     }
-    if constexpr (Gates > kLstmGates) {
+    if constexpr (Cell::kHasAspect) {
       aspect_ = read<P>(call.in.aspect, place.in_aspect());
       AALSTM_UNROLL
       for (int g = 0; g < kAspectGates; ++g) {
-        fixed_[kLstmGates + g] =
+        fixed_[kOwnGates + g] =
             read<P>(weights.bias_a, g * hidden_ + place.unit) +
             static_cast<R>(place.in_sequences<Projected<P>>(call.from_aspect)[g * hidden_]);
       }
@@ -52,14 +57,14 @@ class ForwardCell {
     State<R> state;
     R scale;
     std::uint32_t seed;
-    R aspect, fixed[gate_count(true)];
+    R aspect, fixed[AspectLstm::kGates];
   };
   static constexpr int kChangingPacks = 1;
 
   AALSTM_DEVICE Carried carried() const {
     Carried all{state, regulariser_.scale, regulariser_.seed, aspect_, {}};
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) all.fixed[g] = fixed_[g];
+    for (int g = 0; g < Cell::kGates; ++g) all.fixed[g] = fixed_[g];
     return all;
   }
 
@@ -67,7 +72,7 @@ class ForwardCell {
     state = all.state, aspect_ = all.aspect;
     regulariser_.scale = all.scale, regulariser_.seed = all.seed;
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) fixed_[g] = all.fixed[g];
+    for (int g = 0; g < Cell::kGates; ++g) fixed_[g] = all.fixed[g];
   }
 
   // Loads all that `step` needs but h, so that it can be on its way while the blocks wait.
@@ -75,26 +80,26 @@ class ForwardCell {
     if (!place_.live(step)) return;
     const Projected<P>* const row = from_x_[place_.row(step)];
     AALSTM_UNROLL
-    for (int g = 0; g < kLstmGates; ++g) fetched_[g] = *gate_of(row, g, hidden_);
+    for (int g = 0; g < kFromX; ++g) fetched_[g] = *gate_of(row, g, hidden_);
   }
 
   // Of each four neighbouring units, one thread asks for each `gate` of them all.
-  AALSTM_DEVICE void prefetch(int step, unsigned gate = threadIdx.x % kLstmGates) const {
-    if (!place_.live(step)) return;
+  AALSTM_DEVICE void prefetch(int step, unsigned gate = threadIdx.x % kOwnGates) const {
+    if (!place_.live(step) || (kFromX < kOwnGates && gate >= kFromX)) return;
     ptx::prefetch_to_l2(
         ptx::offset(from_x_[place_.row(step)], gate, hidden_ * sizeof(Projected<P>)));
   }
 
   // All of a gate's affine part but the recurrent product, at the step that was last fetched.
   AALSTM_DEVICE R known_term(int g) const {
-    return g < kLstmGates ? fixed_[g] + static_cast<R>(fetched_[g % kLstmGates]) : fixed_[g];
+    return g < kFromX ? fixed_[g] + static_cast<R>(fetched_[g % kFromX]) : fixed_[g];
   }
 
   // Only for a live step. `from_h` is the recurrent product.
-  AALSTM_DEVICE void advance(int step, const R (&from_h)[Gates]) {
-    R affine[Gates];
+  AALSTM_DEVICE void advance(int step, const R (&from_h)[Cell::kGates]) {
+    R affine[Cell::kGates];
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) affine[g] = from_h[g] + known_term(g);
+    for (int g = 0; g < Cell::kGates; ++g) affine[g] = from_h[g] + known_term(g);
     activate(step, affine);
   }
 
@@ -102,11 +107,12 @@ class ForwardCell {
   // the largest layout has no register to keep it in.
   AALSTM_DEVICE void activate(int step, const R* affine) {
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) gate_[g] = affine[g];
+    for (int g = 0; g < Cell::kGates; ++g) gate_[g] = affine[g];
     c_prev_ = state.c;
-    state = Extended && regulariser_.zones_out()
-                ? zoned_forward<Activations<P>>(gate_, aspect_, state, regulariser_.kept(step))
-                : cell_forward<Activations<P>>(gate_, aspect_, c_prev_);
+    state =
+        Extended && regulariser_.zones_out()
+            ? zoned_forward<Cell, Activations<P>>(gate_, aspect_, state, regulariser_.kept(step))
+            : Cell::template forward<Activations<P>>(gate_, aspect_, c_prev_);
   }
 
   // What the next step's gates see of h.
@@ -135,12 +141,12 @@ class ForwardCell {
   const unsigned hidden_;
   const Column<Projected<P>> from_x_;
   const Column<S> y_;
-  const Reserve<P, Gates> reserve_;
+  const Reserve<P, Cell> reserve_;
   Regulariser<R, Extended> regulariser_;
   R aspect_ = 0, c_prev_ = 0;
-  R fixed_[Gates] = {};                    // the part of each gate that is the same at every step
-  Projected<P> fetched_[kLstmGates] = {};  // not converted yet, since that would wait for the load
-  R gate_[Gates] = {};
+  R fixed_[Cell::kGates] = {};         // the part of each gate that is the same at every step
+  Projected<P> fetched_[kFromX] = {};  // not converted yet, since that would wait for the load
+  R gate_[Cell::kGates] = {};
 };
 
 }  // namespace aalstm::cuda

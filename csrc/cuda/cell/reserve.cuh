@@ -12,14 +12,14 @@ struct FullRecord {
   struct alignas(kPackBytes) First {
     R x, y, z, w;
   };
-  using Second = std::conditional_t<(Gates > kLstmGates), First, R>;
+  using Second = std::conditional_t<(Gates > kOwnGates), First, R>;
 
   First first;
   Second second;
 
   static AALSTM_DEVICE FullRecord of(const R (&gate)[Gates], R c_prev) {
     const First lstm{gate[0], gate[1], gate[2], gate[3]};
-    if constexpr (Gates > kLstmGates) {
+    if constexpr (Gates > kOwnGates) {
       return {lstm, {gate[4], gate[5], gate[6], c_prev}};
     } else {
       return {lstm, c_prev};
@@ -28,7 +28,7 @@ struct FullRecord {
 
   AALSTM_DEVICE void unpack(R (&gate)[Gates], R& c_prev) const {
     gate[0] = first.x, gate[1] = first.y, gate[2] = first.z, gate[3] = first.w;
-    if constexpr (Gates > kLstmGates) {
+    if constexpr (Gates > kOwnGates) {
       gate[4] = second.x, gate[5] = second.y, gate[6] = second.z, c_prev = second.w;
     } else {
       c_prev = second;
@@ -40,41 +40,41 @@ struct FullRecord {
 //
 // Near 1, those 16 bits would lose 1 - s, which scales a sigmoid's gradient, and whose error in a
 // forget gate compounds over every step. So a sigmoid above a half is kept as s - 1. Both s and
-// 1 - s then have the type's relative precision, as far down as its normal numbers go. The
-// candidate, which needs its sign, is simply rounded.
-template <Precision P, int Gates>
+// 1 - s then have the type's relative precision, as far down as its normal numbers go. Any
+// other gate, which needs its sign, is simply rounded.
+template <Precision P, class Cell>
 struct HalfRecord {
-  static constexpr bool kHasAspect = Gates > kLstmGates;
+  static constexpr bool kHasAspect = Cell::kHasAspect;
   using First = std::conditional_t<kHasAspect, uint4, uint2>;       // pairs of gates, and perhaps c
   using Second = std::conditional_t<kHasAspect, Stored<P>, float>;  // the seventh gate, or c
 
   First first;
   Second second;
 
-  static AALSTM_DEVICE HalfRecord of(const float (&gate)[Gates], float c_prev) {
+  static AALSTM_DEVICE HalfRecord of(const float (&gate)[Cell::kGates], float c_prev) {
     const auto pair = [&](int g) {
       return pair_of<P>(folded(gate[g], g), folded(gate[g + 1], g + 1));
     };
     if constexpr (kHasAspect) {
       return {{pair(0), pair(2), pair(4), __float_as_uint(c_prev)},
-              static_cast<Stored<P>>(folded(gate[kAspectOutput], kAspectOutput))};
+              static_cast<Stored<P>>(folded(gate[Cell::kGates - 1], Cell::kGates - 1))};
     } else {
       return {{pair(0), pair(2)}, c_prev};
     }
   }
 
-  AALSTM_DEVICE void unpack(float (&gate)[Gates], float& c_prev) const {
+  AALSTM_DEVICE void unpack(float (&gate)[Cell::kGates], float& c_prev) const {
     split_pair<P>(first.x, gate[0], gate[1]);
     split_pair<P>(first.y, gate[2], gate[3]);
     if constexpr (kHasAspect) {
       split_pair<P>(first.z, gate[4], gate[5]);
-      gate[kAspectOutput] = static_cast<float>(second), c_prev = __uint_as_float(first.w);
+      gate[Cell::kGates - 1] = static_cast<float>(second), c_prev = __uint_as_float(first.w);
     } else {
       c_prev = second;
     }
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) {
-      if (g != kCandidate && gate[g] < 0) gate[g] += kFold;
+    for (int g = 0; g < Cell::kGates; ++g) {
+      if (Cell::is_sigmoid(g) && gate[g] < 0) gate[g] += kFold;
     }
   }
 
@@ -84,7 +84,7 @@ struct HalfRecord {
   static constexpr float kFold = 1 + 0x1p-22f;
 
   static AALSTM_DEVICE float folded(float gate, int g) {
-    return g == kCandidate ? gate : ::fmaf(gate > 0.5f ? 1 : 0, -kFold, gate);
+    return !Cell::is_sigmoid(g) ? gate : ::fmaf(gate > 0.5f ? 1 : 0, -kFold, gate);
   }
 };
 
@@ -94,11 +94,12 @@ AALSTM_DEVICE T* reserved_h(T* in_y, const ForwardArguments& call) {
   return reinterpret_cast<T*>(reinterpret_cast<char*>(in_y) + call.y_to_reserved_h);
 }
 
-template <Precision P, int Gates>
+template <Precision P, class Cell>
 class Reserve {
  public:
   static constexpr bool kIs16Bit = stored_bytes(P) == 2;
-  using Record = std::conditional_t<kIs16Bit, HalfRecord<P, Gates>, FullRecord<Real<P>, Gates>>;
+  using Record =
+      std::conditional_t<kIs16Bit, HalfRecord<P, Cell>, FullRecord<Real<P>, Cell::kGates>>;
   using First = typename Record::First;
   using Second = typename Record::Second;
 
@@ -106,7 +107,8 @@ class Reserve {
       : first_(place.in_reserve<First>(reserve, 0, kBytes)),
         second_(place.in_reserve<Second>(reserve, sizeof(First), kBytes)) {}
 
-  AALSTM_DEVICE void save(unsigned token, const Real<P> (&gate)[Gates], Real<P> c_prev) const {
+  AALSTM_DEVICE void save(unsigned token, const Real<P> (&gate)[Cell::kGates],
+                          Real<P> c_prev) const {
     const Record record = Record::of(gate, c_prev);
     store(first_[token], record.first);
     store(second_[token], record.second);
@@ -125,7 +127,7 @@ class Reserve {
 
  private:
   static constexpr int kBytes = sizeof(First) + sizeof(Second);
-  static_assert(kBytes == record_bytes(P, Gates > kLstmGates));
+  static_assert(kBytes == record_bytes(P, Cell::kGates));
 
   template <class Part>
   static AALSTM_DEVICE void store(Part* to, const Part& values) {

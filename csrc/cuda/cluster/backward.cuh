@@ -7,7 +7,7 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 AALSTM_DEVICE void run_cluster(const BackwardArguments& call, int slices,
                                const ClusterBuffers& buffers) {
   using Block = ClusterBlock<L, Pass::kBackward>;
@@ -15,11 +15,11 @@ AALSTM_DEVICE void run_cluster(const BackwardArguments& call, int slices,
   constexpr int kGates = Block::kGates;
   const Block block(call, slices, buffers);
   const Place place = block.place(call, buffers);
-  BackwardCell<P, kGates, Extended> cell(call, place);
+  BackwardCell<P, Cell, Extended> cell(call, place);
   cell.begin();
-  float tanh_c = 0;
+  float squashed_c = 0;
   if (const int last = block.steps - 1; place.live(last))
-    cell.load(last), cell.unpack(), tanh_c = cell.tanh_c();
+    cell.load(last), cell.unpack(), squashed_c = cell.squashed_c();
   block.begin();
 
   // Where this cell's dz goes; see ClusterOrder. And its place in a message, whose packs each have
@@ -37,11 +37,11 @@ AALSTM_DEVICE void run_cluster(const BackwardArguments& call, int slices,
 
   AALSTM_DO_NOT_UNROLL
   for (int round = 0, step = block.steps - 1; step >= 0; ++round, --step) {
-    if (place.live(step)) cell.differentiate(step, tanh_c);
+    if (place.live(step)) cell.differentiate(step, squashed_c);
     *block.in(round, lstm_dz) = {pair_of<P>(cell.dz[0], cell.dz[1]),
                                  pair_of<P>(cell.dz[2], cell.dz[3])};
     AALSTM_UNROLL
-    for (int g = kLstmGates; g < kGates; ++g)
+    for (int g = kOwnGates; g < kGates; ++g)
       block.in(round, aspect_dz)[g * Sizes::kThreads] = to_operand<P>(cell.dz[g]);
     if (place.live(step - 1)) cell.load(step - 1);
     __syncthreads();  // the block's dz is whole
@@ -58,7 +58,7 @@ AALSTM_DEVICE void run_cluster(const BackwardArguments& call, int slices,
     // All that does not wait for dh, while its terms travel.
     cell.record(step);
     cell.prefetch(step - Block::kPrefetchSteps);
-    if (place.live(step - 1)) cell.unpack(), tanh_c = cell.tanh_c();
+    if (place.live(step - 1)) cell.unpack(), squashed_c = cell.squashed_c();
     block.receive(round);
     const float* const terms = block.in(round, first_terms);
     float halves[2] = {terms[0], terms[Sizes::kThreads]};
@@ -71,13 +71,13 @@ AALSTM_DEVICE void run_cluster(const BackwardArguments& call, int slices,
   block.end();
 }
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 __global__ void __launch_bounds__(ClusterLayout::kThreads, kClusterLayout<L>.blocks(Extended))
     cluster_backward([[maybe_unused]] const __grid_constant__ BackwardArguments call,
                      [[maybe_unused]] int slices,
                      [[maybe_unused]] const __grid_constant__ ClusterBuffers buffers) {
 #if AALSTM_HAS_SM_90
-  run_cluster<P, Extended, L>(call, slices, buffers);
+  run_cluster<P, Cell, Extended, L>(call, slices, buffers);
 #else
   __trap();
 #endif

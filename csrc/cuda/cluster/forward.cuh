@@ -8,7 +8,7 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 AALSTM_DEVICE void run_cluster(const ForwardArguments& call, int slices,
                                const ClusterBuffers& buffers) {
   using Block = ClusterBlock<L, Pass::kForward>;
@@ -22,7 +22,7 @@ AALSTM_DEVICE void run_cluster(const ForwardArguments& call, int slices,
         i / kWarpSize * 4 + block.lane.pair);
   }
   const Place place = block.place(call, buffers);
-  ForwardCell<P, kGates, Extended> cell(call, place);
+  ForwardCell<P, Cell, Extended> cell(call, place);
   cell.begin();
   cell.fetch(0);
   block.begin();
@@ -36,7 +36,7 @@ AALSTM_DEVICE void run_cluster(const ForwardArguments& call, int slices,
     AALSTM_UNROLL
     for (int g = 0; g < kGates; ++g) affine[g] = cell.known_term(g);
     cell.fetch(step + 1);
-    cell.prefetch(step + Block::kPrefetchSteps, place.unit % kLstmGates);
+    cell.prefetch(step + Block::kPrefetchSteps, place.unit % kOwnGates);
     if (step > 0) block.receive(step - 1);
 
     float sums[Block::kTiles][4];
@@ -65,13 +65,13 @@ AALSTM_DEVICE void run_cluster(const ForwardArguments& call, int slices,
   block.end();
 }
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 __global__ void __launch_bounds__(ClusterLayout::kThreads, kClusterLayout<L>.blocks(Extended))
     cluster_forward([[maybe_unused]] const __grid_constant__ ForwardArguments call,
                     [[maybe_unused]] int slices,
                     [[maybe_unused]] const __grid_constant__ ClusterBuffers buffers) {
 #if AALSTM_HAS_SM_90
-  run_cluster<P, Extended, L>(call, slices, buffers);
+  run_cluster<P, Cell, Extended, L>(call, slices, buffers);
 #else
   __trap();
 #endif

@@ -23,17 +23,17 @@ class Recurrence<ClusterPlan, P, Which> {
 
   auto jobs() const { return std::tuple{packing_, ranking_}; }
 
-  template <int Gates, bool Extended, int L = 0, class Arguments>
+  template <class Cell, bool Extended, int L = 0, class Arguments>
   bool run(const Arguments& call, const Context& context) const {
     if constexpr (L + 1 < kClusterLayoutCount) {
-      if (plan_.layout != L) return run<Gates, Extended, L + 1>(call, context);
+      if (plan_.layout != L) return run<Cell, Extended, L + 1>(call, context);
     }
-    if constexpr (kClusterLayouts[L].gates == Gates) {
+    if constexpr (kClusterLayouts[L].gates == Cell::kGates) {
       const auto kernel = [] {
         if constexpr (Which == Pass::kForward) {
-          return cluster_forward<P, Gates, Extended, L>;
+          return cluster_forward<P, Cell, Extended, L>;
         } else {
-          return cluster_backward<P, Gates, Extended, L>;
+          return cluster_backward<P, Cell, Extended, L>;
         }
       }();
       Grid grid{plan_.groups * plan_.slices, ClusterLayout::kThreads,

@@ -25,8 +25,8 @@ struct ClusterOrder {
     // Rows r and r + 8 are neighbouring units of h. The terms are (units, an LSTM's gates), so that
     // a cell publishes those four in one store, and then (the aspect's gates, units).
     const int column = (tile * L::kWarps + lane.warp) * 16 + lane.row * 2;
-    if (chunk < kLstmGates)
-      return {{0, first_unit + (chunk * 32 + term) / kLstmGates, column}, {0, 0, 1}, {1, 0, 0}};
+    if (chunk < kOwnGates)
+      return {{0, first_unit + (chunk * 32 + term) / kOwnGates, column}, {0, 0, 1}, {1, 0, 0}};
     return {{chunk, first_unit + term, column}, {0, 0, 1}, {0, 1, 0}};
   }
 };

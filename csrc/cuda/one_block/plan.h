@@ -53,7 +53,7 @@ struct OneBlockPlan {
   // Nothing if a block's registers cannot hold the weights.
   static std::optional<OneBlockPlan> make(const Problem& problem, int) {
     const Shape& shape = problem.shape;
-    if (shape.hidden > most_one_block_units(problem.precision, shape.has_aspect)) return {};
+    if (shape.hidden > most_one_block_units(problem.precision, shape.has_aspect())) return {};
     return OneBlockPlan{{static_cast<int>(round_up(shape.hidden, OneBlockLayout::kUnitStep))},
                         shape.directions * ceil_div(shape.batch, OneBlockLayout::kSequences)};
   }

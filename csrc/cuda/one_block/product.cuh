@@ -56,7 +56,7 @@ struct OneBlockOrder {
     const int gate = index % gates, own = lane.warp * OneBlockLayout::kWarpUnits + lane.row;
     const int term = index / gates * 2 * kHalf + lane.pair * kPerLane;
     if (pass == Pass::kBackward) return {{gate, term, own}, {0, kHalf, 0}, {0, 1, 0}};
-    if (gate == kAspectOutput) return {{gate, own, term}, {0, 0, kHalf}, {0, 0, 1}};
+    if (gate == gates / 2 * 2) return {{gate, own, term}, {0, 0, kHalf}, {0, 0, 1}};
     return {{gate / 2 * 2, own, term + gate % 2 * kHalf}, {1, 0, 0}, {0, 0, 1}};
   }
 };

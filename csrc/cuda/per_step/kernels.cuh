@@ -28,22 +28,22 @@ AALSTM_DEVICE Place step_place(const Call& call, int cells = 1) {
 }
 
 // Step -1 sets up the initial state.
-template <Precision P, int Gates, bool Extended>
+template <Precision P, class Cell, bool Extended>
 __global__ void __launch_bounds__(kJobThreads, 2)
     step_forward(const __grid_constant__ ForwardArguments call, StepBuffers buffers, int step) {
   using R = Real<P>;
   const Place place = step_place(call);
   if (!place.real || step >= place.length) return;
-  ForwardCell<P, Gates, Extended> cell(call, place);
+  ForwardCell<P, Cell, Extended> cell(call, place);
   R& c = *place.in_sequences<R>(buffers.carried);
   if (step < 0) {
     cell.begin();
   } else {
     cell.fetch(step);
     cell.state = {Extended ? (&c)[call.shape.hidden] : 0, c};
-    R from_h[Gates];
+    R from_h[Cell::kGates];
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g)
+    for (int g = 0; g < Cell::kGates; ++g)
       from_h[g] = place.in_sequences<R>(buffers.product)[g * call.shape.hidden];
     cell.advance(step, from_h);
     cell.record(step);
@@ -55,20 +55,20 @@ __global__ void __launch_bounds__(kJobThreads, 2)
 }
 
 // The product is of the dz of step + 1. Step -1 takes the last one, and writes the results.
-template <Precision P, int Gates, bool Extended>
+template <Precision P, class Cell, bool Extended>
 __global__ void __launch_bounds__(kJobThreads, 2)
     step_backward(const __grid_constant__ BackwardArguments call, StepBuffers buffers, int step) {
   using R = Real<P>;
   const Place place = step_place(call);
   if (!place.real) return;
-  BackwardCell<P, Gates, Extended> cell(call, place);
+  BackwardCell<P, Cell, Extended> cell(call, place);
   cell.fetch(step);
   R& dc = *place.in_sequences<R>(buffers.carried);
   if (place.live(step + 1)) {
     if constexpr (Extended) cell.dh = (&dc)[call.shape.hidden];
     cell.dh = cell.earlier_dh(*place.in_sequences<R>(buffers.product));
     cell.dc = dc;
-    if constexpr (Gates > kLstmGates) cell.d_aspect = *place.in_sequences<R>(call.d_aspect);
+    if constexpr (Cell::kHasAspect) cell.d_aspect = *place.in_sequences<R>(call.d_aspect);
   } else {
     cell.begin();
   }
@@ -81,9 +81,9 @@ __global__ void __launch_bounds__(kJobThreads, 2)
   cell.record(step);
   dc = cell.dc;
   if constexpr (Extended) (&dc)[call.shape.hidden] = cell.dh;
-  if constexpr (Gates > kLstmGates) *place.in_sequences<R>(call.d_aspect) = cell.d_aspect;
+  if constexpr (Cell::kHasAspect) *place.in_sequences<R>(call.d_aspect) = cell.d_aspect;
   AALSTM_UNROLL
-  for (int g = 0; g < Gates; ++g) {
+  for (int g = 0; g < Cell::kGates; ++g) {
     place.in_sequences<Stored<P>>(buffers.operand)[g * call.shape.hidden] =
         to_operand<P>(cell.dz[g]);
   }

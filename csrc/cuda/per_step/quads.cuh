@@ -38,10 +38,10 @@ AALSTM_DEVICE void store_quad(T* to, Value value) {
   *reinterpret_cast<Quad<T>*>(to) = quad;
 }
 
-template <Precision P, int Gates>
+template <Precision P, class Cell>
 AALSTM_DEVICE void run_quad(const ForwardArguments& call, const StepBuffers& buffers, int step) {
   using S = Stored<P>;
-  using OwnReserve = Reserve<P, Gates>;
+  using OwnReserve = Reserve<P, Cell>;
   const Place place = step_place(call, kQuad);
   if (!place.live(step)) return;
   const int hidden = static_cast<int>(call.shape.hidden);
@@ -49,21 +49,25 @@ AALSTM_DEVICE void run_quad(const ForwardArguments& call, const StepBuffers& buf
   const auto stored = [](const void* array) { return static_cast<const S*>(array); };
 
   // The terms are added in the order that ForwardCell has.
-  float known[Gates][kQuad] = {}, aspect[kQuad] = {};
+  float known[Cell::kGates][kQuad] = {}, aspect[kQuad] = {};
   AALSTM_UNROLL
-  for (int g = 0; g < Gates; ++g) {
-    const int row = g % kLstmGates * hidden;
-    if (g < kLstmGates) {
-      add_quad(known[g], stored(weights.bias_ih), row + place.unit);
-      add_quad(known[g], stored(weights.bias_hh), row + place.unit);
-      add_quad(known[g], place.in_rows<Projected<P>>(call.from_x)[place.row(step)], row);
+  for (int g = 0; g < Cell::kGates; ++g) {
+    const int row = g % kOwnGates * hidden;
+    constexpr CellLayout kCell = Cell::layout();
+    if (g < kOwnGates) {
+      const bool takes_x = g < kCell.weight_gates;
+      if (takes_x) add_quad(known[g], stored(weights.bias_ih), row + place.unit);
+      if (kCell.takes_h(g))
+        add_quad(known[g], stored(weights.bias_hh), kCell.place_of(g) * hidden + place.unit);
+      if (takes_x)
+        add_quad(known[g], place.in_rows<Projected<P>>(call.from_x)[place.row(step)], row);
     } else {
       add_quad(known[g], stored(weights.bias_a), row + place.unit);
       add_quad(known[g], place.in_sequences<Projected<P>>(call.from_aspect), row);
     }
     add_quad(known[g], place.in_sequences<float>(buffers.product), g * hidden);
   }
-  if (Gates > kLstmGates) add_quad(aspect, stored(call.in.aspect), place.in_aspect());
+  if (Cell::kHasAspect) add_quad(aspect, stored(call.in.aspect), place.in_aspect());
   float* const carried = place.in_sequences<float>(buffers.carried);
   const Quad<float> c_prev = load_quad(carried);
 
@@ -71,10 +75,10 @@ AALSTM_DEVICE void run_quad(const ForwardArguments& call, const StepBuffers& buf
   typename OwnReserve::Record records[kQuad];
   AALSTM_UNROLL
   for (int i = 0; i < kQuad; ++i) {
-    float gate[Gates];
+    float gate[Cell::kGates];
     AALSTM_UNROLL
-    for (int g = 0; g < Gates; ++g) gate[g] = known[g][i];
-    next[i] = cell_forward<Activations<P>>(gate, aspect[i], c_prev.at[i]);
+    for (int g = 0; g < Cell::kGates; ++g) gate[g] = known[g][i];
+    next[i] = Cell::template forward<Activations<P>>(gate, aspect[i], c_prev.at[i]);
     records[i] = OwnReserve::Record::of(gate, c_prev.at[i]);
   }
 
@@ -97,10 +101,10 @@ AALSTM_DEVICE void run_quad(const ForwardArguments& call, const StepBuffers& buf
   }
 }
 
-template <Precision P, int Gates>
+template <Precision P, class Cell>
 AALSTM_DEVICE void run_quad(const BackwardArguments& call, const StepBuffers& buffers, int step) {
   using S = Stored<P>;
-  using OwnReserve = Reserve<P, Gates>;
+  using OwnReserve = Reserve<P, Cell>;
   const Place place = step_place(call, kQuad);
   if (!place.live(step)) return;
   const int hidden = static_cast<int>(call.shape.hidden);
@@ -113,7 +117,7 @@ AALSTM_DEVICE void run_quad(const BackwardArguments& call, const StepBuffers& bu
   if (place.live(step + 1)) {
     add_quad(dh, place.in_sequences<float>(buffers.product));
     add_quad(dc, carried);
-    if (Gates > kLstmGates) add_quad(d_aspect, place.in_sequences<float>(call.d_aspect));
+    if (Cell::kHasAspect) add_quad(d_aspect, place.in_sequences<float>(call.d_aspect));
   } else {
     AALSTM_UNROLL
     for (int i = 0; i < kQuad; ++i) {
@@ -122,35 +126,34 @@ AALSTM_DEVICE void run_quad(const BackwardArguments& call, const StepBuffers& bu
     }
   }
   if (call.grad_out.y) add_quad(dh, place.in_output<S>(call.grad_out.y)[place.token(step)]);
-  if (Gates > kLstmGates)
-    add_quad(aspect, static_cast<const S*>(call.in.aspect), place.in_aspect());
+  if (Cell::kHasAspect) add_quad(aspect, static_cast<const S*>(call.in.aspect), place.in_aspect());
 
-  float dz[kQuad][Gates];
+  float dz[kQuad][Cell::kGates];
   AALSTM_UNROLL
   for (int i = 0; i < kQuad; ++i) {
     float c_prev;
     typename OwnReserve::Record{firsts.at[i], seconds.at[i]}.unpack(dz[i], c_prev);
-    cell_backward(dz[i], aspect[i], c_prev, Activations<P>::tanh(next_c(dz[i], c_prev)), dh[i],
-                  dc[i], d_aspect[i]);
+    Cell::backward(dz[i], aspect[i], c_prev, squashed_c<Cell, Activations<P>>(dz[i], c_prev), dh[i],
+                   dc[i], d_aspect[i]);
   }
 
   store_quad(carried, [&](int i) { return dc[i]; });
-  if (Gates > kLstmGates)
+  if (Cell::kHasAspect)
     store_quad(place.in_sequences<float>(call.d_aspect), [&](int i) { return d_aspect[i]; });
   S* const row = place.in_rows<S>(call.dz)[place.row(step)];
   AALSTM_UNROLL
-  for (int g = 0; g < Gates; ++g) {
+  for (int g = 0; g < Cell::kGates; ++g) {
     store_quad(row + g * hidden, [&](int i) { return dz[i][g]; });
     store_quad(place.in_sequences<S>(buffers.operand) + g * hidden,
                [&](int i) { return to_operand<P>(dz[i][g]); });
   }
 }
 
-template <Precision P, int Gates, class Arguments>
+template <Precision P, class Cell, class Arguments>
 __global__ void __launch_bounds__(kJobThreads, 2)
     step_quads(const __grid_constant__ Arguments call, const __grid_constant__ StepBuffers buffers,
                int step) {
-  run_quad<P, Gates>(call, buffers, step);
+  run_quad<P, Cell>(call, buffers, step);
 }
 
 }  // namespace aalstm::cuda

@@ -15,13 +15,16 @@ class Recurrence<PerStepPlan, P, Which> {
   Recurrence(const Request& request, const PerStepPlan& plan, Staging<P>& staging, Call&)
       : has_quads_(plan.has_quads) {
     const Index directions = request.shape.directions, batch = request.shape.batch;
-    const Index hidden = request.shape.hidden, rows = gate_count(request.shape.has_aspect) * hidden,
-                lstm_rows = kLstmGates * hidden;
+    const Index hidden = request.shape.hidden, rows = request.shape.cell.gates * hidden,
+                lstm_rows = kOwnGates * hidden;
     weights_ = staging.matrices(directions, staging.padded(rows), hidden);
     for (Index d = 0; d < directions; ++d) {
       const auto& given = request.in.weights[d];
-      staging.before.add({lstm_rows, hidden}, as_matrix(given.weight_hh, hidden),
-                         part_of<P>(weights_, d), {lstm_rows, weights_.pitch});
+      const Matrix<const void> weight_hh = as_matrix(given.weight_hh, hidden);
+      for_each_run_with_h(request.shape, [&](Index gate_row, Index row, Index count, Index zeros) {
+        staging.before.add({count, hidden}, part_of<P>(weight_hh, 0, row),
+                           part_of<P>(weights_, d, gate_row), {count + zeros, weights_.pitch});
+      });
       staging.before.add({rows - lstm_rows, hidden}, as_matrix(given.weight_ha, hidden),
                          part_of<P>(weights_, d, lstm_rows),
                          {staging.padded(rows) - lstm_rows, weights_.pitch});
@@ -35,31 +38,31 @@ class Recurrence<PerStepPlan, P, Which> {
 
   auto jobs() const { return std::tuple{}; }
 
-  template <int Gates, bool Extended>
+  template <class Cell, bool Extended>
   bool run(const ForwardArguments& call, const Context& context) const {
     for (int step = -1; step < call.shape.steps; ++step) {
       if (step >= 0) multiply(call.shape, transposed(weights_), context);
-      run_cells<Gates, Extended>(step_forward<P, Gates, Extended>, call, step, context);
+      run_cells<Cell, Extended>(step_forward<P, Cell, Extended>, call, step, context);
     }
     return true;
   }
 
-  template <int Gates, bool Extended>
+  template <class Cell, bool Extended>
   bool run(const BackwardArguments& call, const Context& context) const {
     for (int step = static_cast<int>(call.shape.steps) - 1; step >= -1; --step) {
-      run_cells<Gates, Extended>(step_backward<P, Gates, Extended>, call, step, context);
+      run_cells<Cell, Extended>(step_backward<P, Cell, Extended>, call, step, context);
       if (step >= (call.grad_h0 ? 0 : 1)) multiply(call.shape, plain(weights_), context);
     }
     return true;
   }
 
  private:
-  template <int Gates, bool Extended, class Kernel, class Arguments>
+  template <class Cell, bool Extended, class Kernel, class Arguments>
   void run_cells(Kernel one_each, const Arguments& call, int step, const Context& context) const {
     if constexpr (uses_tensor_cores(P) && !Extended) {
       if (has_quads_ && step >= 0) {
         const Grid grid{step_blocks(call.shape, kQuad), kJobThreads};
-        launch(step_quads<P, Gates, Arguments>, grid, context.stream, call, buffers_, step);
+        launch(step_quads<P, Cell, Arguments>, grid, context.stream, call, buffers_, step);
         return;
       }
     }

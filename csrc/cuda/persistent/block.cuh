@@ -10,10 +10,10 @@ namespace aalstm::cuda {
 template <Precision P>
 AALSTM_DEVICE const Stored<P>* recurrent_row(const Call& call, int direction, int gate, int unit) {
   const Index hidden = call.shape.hidden;
-  if (gate >= gate_count(call.shape.has_aspect) || unit >= hidden) return nullptr;
+  if (!call.shape.cell.takes_h(gate) || unit >= hidden) return nullptr;
   const Weights<const void>& weights = call.in.weights[direction];
-  return static_cast<const Stored<P>*>(gate < kLstmGates ? weights.weight_hh : weights.weight_ha) +
-         (gate % kLstmGates * hidden + unit) * hidden;
+  return static_cast<const Stored<P>*>(gate < kOwnGates ? weights.weight_hh : weights.weight_ha) +
+         (call.shape.cell.place_of(gate) % kOwnGates * hidden + unit) * hidden;
 }
 
 struct PersistentBlock {

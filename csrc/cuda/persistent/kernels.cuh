@@ -64,7 +64,7 @@ AALSTM_DEVICE TileProduct<P> share_of_gates(Real<P>* partials, const Stored<P>* 
 }
 
 // `exchange` is (groups, 2, 16, depth). A step reads one of the two, and writes the other.
-template <Precision P, int Gates, bool Extended>
+template <Precision P, class Cell, bool Extended>
 __global__ void __launch_bounds__(kThreads, 1)
     persistent_forward(const __grid_constant__ ForwardArguments call, PersistentPlan plan,
                        Index first_group, Stored<P>* exchange) {
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   Real<P>* const partials = shared_array<Real<P>>(plan.partials);
   const TileProduct<P> share = share_of_gates<P>(partials, h, weights, plan);
 
-  ForwardCell<P, Gates, Extended> cell(call, block.place);
+  ForwardCell<P, Cell, Extended> cell(call, block.place);
   const auto h_of = [&](int step) {
     return exchange + (block.group * 2 + (step & 1)) * kTile * plan.depth;
   };
@@ -95,11 +95,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (share.result) multiply_tile<Right::kColumnMajor>(share);
     __syncthreads();  // the gates' sums are whole
     if (block.place.live(step)) {
-      Real<P> from_h[Gates] = {};
+      Real<P> from_h[Cell::kGates] = {};
       AALSTM_DO_NOT_UNROLL
       for (int split = 0; split < plan.splits; ++split) {
         AALSTM_UNROLL
-        for (int g = 0; g < Gates; ++g) {
+        for (int g = 0; g < Cell::kGates; ++g) {
           from_h[g] += partials[(split * plan.columns + g * plan.units) * kTile + block.cell];
         }
       }
@@ -173,7 +173,7 @@ class TermSum {
 };
 
 // `exchange` is (groups, 2, slices, depth, 16).
-template <Precision P, int Gates, bool Extended>
+template <Precision P, class Cell, bool Extended>
 __global__ void __launch_bounds__(kThreads, 1)
     persistent_backward(const __grid_constant__ BackwardArguments call, PersistentPlan plan,
                         Index first_group, Real<P>* exchange) {
@@ -186,20 +186,20 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Index slice_terms = plan.depth * kTile;
   const int steps = static_cast<int>(call.shape.steps);
 
-  BackwardCell<P, Gates, Extended> cell(call, block.place);
+  BackwardCell<P, Cell, Extended> cell(call, block.place);
   cell.begin();
   cell.fetch(steps - 1);
   block.copy_weights<P>(weights, call, plan);
   // The columns after the last gate: fewer than 16, and no cell writes them.
-  if (Gates * plan.units + block.local_unit < plan.columns)
-    own_dz[Gates * plan.units] = to_operand<P>(0);
+  if (Cell::kGates * plan.units + block.local_unit < plan.columns)
+    own_dz[Cell::kGates * plan.units] = to_operand<P>(0);
 
   for (int step = steps - 1; step >= 0; --step) {
     Real<P>* const terms = exchange + (block.group * 2 + (step & 1)) * plan.slices * slice_terms;
     cell.advance(step);
     if (block.has_cell) {
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) own_dz[g * plan.units] = to_operand<P>(cell.dz[g]);
+      for (int g = 0; g < Cell::kGates; ++g) own_dz[g * plan.units] = to_operand<P>(cell.dz[g]);
     }
     __syncthreads();  // dz is whole, and the first time, the weights
     scatter_dh<P>(terms + block.slice * slice_terms, dz, weights, plan);

@@ -61,7 +61,7 @@ inline PersistentPlan persistent_plan(const Shape& shape, Precision precision, P
   plan.units = units;
   plan.depth = static_cast<int>(round_up(shape.hidden, kTile));
   plan.slices = plan.depth / units;
-  plan.columns = static_cast<int>(round_up(gate_count(shape.has_aspect) * units, kTile));
+  plan.columns = static_cast<int>(round_up(shape.cell.gates * units, kTile));
   plan.tiles = plan.columns / kTile;
   plan.splits = kWarps / plan.tiles;
   plan.groups = shape.directions * ceil_div(shape.batch, kTile);

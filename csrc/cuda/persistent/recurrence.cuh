@@ -22,7 +22,8 @@ class Recurrence<PersistentPlan, P, Which> {
     const Index hidden = request.shape.hidden;
     for (Index d = 0; d < request.shape.directions; ++d) {
       const auto& given = request.in.weights[d];
-      call.in.weights[d].weight_hh = staging.stored(given.weight_hh, {kLstmGates * hidden, hidden});
+      call.in.weights[d].weight_hh =
+          staging.stored(given.weight_hh, {request.shape.weight_rows(), hidden});
       call.in.weights[d].weight_ha =
           staging.stored(given.weight_ha, {kAspectGates * hidden, hidden});
     }
@@ -30,14 +31,14 @@ class Recurrence<PersistentPlan, P, Which> {
 
   auto jobs() const { return std::tuple{}; }
 
-  template <int Gates, bool Extended>
+  template <class Cell, bool Extended>
   bool run(const ForwardArguments& call, const Context& context) const {
-    return queue(persistent_forward<P, Gates, Extended>, call, context);
+    return queue(persistent_forward<P, Cell, Extended>, call, context);
   }
 
-  template <int Gates, bool Extended>
+  template <class Cell, bool Extended>
   bool run(const BackwardArguments& call, const Context& context) const {
-    return queue(persistent_backward<P, Gates, Extended>, call, context);
+    return queue(persistent_backward<P, Cell, Extended>, call, context);
   }
 
  private:

@@ -25,8 +25,8 @@ AALSTM_INLINE constexpr int element_bytes(Precision precision, bool is_full_prec
 }
 
 // That forward keeps of a cell, besides h: gates as they are stored, and c in the state's type.
-AALSTM_INLINE constexpr int record_bytes(Precision precision, bool has_aspect) {
-  return gate_count(has_aspect) * stored_bytes(precision) + state_bytes(precision);
+AALSTM_INLINE constexpr int record_bytes(Precision precision, int gates) {
+  return gates * stored_bytes(precision) + state_bytes(precision);
 }
 
 AALSTM_INLINE constexpr bool uses_tensor_cores(Precision precision) {

@@ -169,7 +169,7 @@ struct AspectGradients : AspectFactors<P> {
   }
 
   AALSTM_DEVICE Real<P> dz(int direction, int sequence, int row) const {
-    return at(dz_sums, direction, sequence, kLstmGates * this->hidden + row);
+    return at(dz_sums, direction, sequence, kOwnGates * this->hidden + row);
   }
 
   AALSTM_DEVICE void sum_for_aspect(unsigned block) const {

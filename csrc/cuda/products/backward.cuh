@@ -22,7 +22,7 @@ class BackwardProducts {
         x_(tokens_of(request, request.in.x, request.x_strides)),
         rows_(staging.rows(shape_.batch)),
         x_rows_(staging.rows(x_.sequences)) {
-    const Index gate_rows = gate_count(shape_.has_aspect) * shape_.hidden;
+    const Index gate_rows = shape_.cell.gates * shape_.hidden;
     const Extent of_state{shape_.directions * shape_.batch, shape_.hidden};
     // dz has rows of its own for each sequence, whichever of x's it read.
     arguments.extras.sentences = shape_.batch, arguments.extras.input_index = nullptr;
@@ -44,7 +44,7 @@ class BackwardProducts {
     if (wants_h) list_recurrent_gradients(joins);
     if (wants_x && !joins) list_weight_ih_gradients(dz_of_x);
     if (request.grad_in.x.data) list_x_gradient(dz_of_x);
-    if (shape_.has_aspect) list_aspect_gradients(plan.is_small);
+    if (shape_.has_aspect()) list_aspect_gradients(plan.is_small);
   }
 
   // `others` are jobs that the recurrence needs. The kernel is forward's, with one job left empty.
@@ -78,7 +78,7 @@ class BackwardProducts {
   // dz^T * previous h, for weight_hh and weight_ha in one product. If it `joins` them, x stands
   // beside h, and the product gives weight_ih's gradient too.
   void list_recurrent_gradients(bool joins) {
-    const Index hidden = shape_.hidden, lstm_rows = kLstmGates * hidden;
+    const Index hidden = shape_.hidden, lstm_rows = kOwnGates * hidden;
     const Index h_columns = staging_.padded(hidden), inputs = joins ? request_.input_size : 0;
     const Matrix<void> read = staging_.matrices(shape_.directions, rows_, h_columns + inputs);
     if (request_.extras.h_scale)
@@ -103,14 +103,17 @@ class BackwardProducts {
           staging_.matrices(1, rows, own.pitch, is_full_precision, kAfterRecurrence);
       products_.add({rows, all.pitch, rows_, transposed(part_of<P>(arguments.dz, d, 0, first)),
                      plain(own), all});
-      const auto copy_out = [&](const Array<void>& to, Extent extent, Index row, Index column) {
+      const auto copy_out = [&](const Array<void>& to, Extent extent, Index row, Index column,
+                                Index to_row = 0) {
         if (!to.data) return;
         staging_.after.add(extent, part_of<P>(all, 0, row - first, column),
-                           as_matrix(to, extent.columns));
+                           part_of<P>(as_matrix(to, extent.columns), 0, to_row));
       };
-      copy_out(wanted.weight_hh, {lstm_rows, hidden}, 0, 0);
+      for_each_run_with_h(shape_, [&](Index gate_row, Index row, Index count, Index) {
+        copy_out(wanted.weight_hh, {count, hidden}, gate_row, 0, row);
+      });
       copy_out(wanted.weight_ha, {end - lstm_rows, hidden}, lstm_rows, 0);
-      copy_out(weight_ih, {lstm_rows, inputs}, 0, h_columns);
+      copy_out(weight_ih, {shape_.weight_rows(), inputs}, 0, h_columns);
     }
   }
 
@@ -133,7 +136,7 @@ class BackwardProducts {
   Matrix<void> sum_over_readers() {
     const Index sentences = x_.sequences, tokens = x_rows_;
     const Matrix<void> sums =
-        staging_.matrices(shape_.directions, tokens, kLstmGates * shape_.hidden);
+        staging_.matrices(shape_.directions, tokens, kOwnGates * shape_.hidden);
     const LinkReaders readers{sentences, shape_.batch,
                               staging_.template array<Index>(sentences + shape_.batch),
                               staging_.template array<Index>(sentences)};
@@ -143,7 +146,7 @@ class BackwardProducts {
 
   // dz^T * x.
   void list_weight_ih_gradients(const Matrix<void>& dz) {
-    const Index tokens = x_rows_, rows = kLstmGates * shape_.hidden;
+    const Index tokens = x_rows_, rows = shape_.weight_rows();
     const bool shares = request_.shares_inputs();
     const Matrix<const void> x = staging_.input(
         x_, shares ? staging_.of_sentences : staging_.before, shares || staging_.is_ragged());
@@ -157,7 +160,7 @@ class BackwardProducts {
 
   // dz * weight_ih.
   void list_x_gradient(const Matrix<void>& dz) {
-    const Index rows = kLstmGates * shape_.hidden;
+    const Index rows = shape_.weight_rows();
     const Matrix<void> dx =
         staging_.output(tokens_of(request_, request_.grad_in.x, request_.dx_strides));
     for (Index d = 0; d < shape_.directions; ++d) {

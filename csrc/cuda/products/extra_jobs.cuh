@@ -39,7 +39,7 @@ struct SumOverReaders {
     using Terms = Pack<Stored<P>>;
     const Index sentences = readers.sentences, first_row = row / sentences * readers.batch;
     // The last pack may run into the aspect's gates, and so into `to`'s padding.
-    for (Index column = threadIdx.x * Terms::kSize; column < kLstmGates * all.shape.hidden;
+    for (Index column = threadIdx.x * Terms::kSize; column < kOwnGates * all.shape.hidden;
          column += kJobThreads * Terms::kSize) {
       const auto pack_at = [&](const Matrix<void>& matrix, Index at) -> Terms& {
         return *reinterpret_cast<Terms*>(static_cast<Stored<P>*>(matrix.data) + at * matrix.pitch +

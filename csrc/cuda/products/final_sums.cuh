@@ -14,7 +14,7 @@ struct FinalSums {
 
   // The first blocks sum each gate's units over the batch. The rest have a thread for each element
   // of the aspect.
-  AALSTM_INLINE Index gate_rows() const { return gate_count(shape.has_aspect) * shape.hidden; }
+  AALSTM_INLINE Index gate_rows() const { return shape.cell.gates * shape.hidden; }
   AALSTM_INLINE Tiling of_biases() const {
     return {shape.directions * gate_rows(), shape.batch, kInFlight};
   }
@@ -56,11 +56,13 @@ struct FinalSums {
     }
     own.finish(sum, [&](Index tile, int, Real<P> total) {
       const int direction = tile >= gate_rows();
-      const Index row = tile - direction * gate_rows(), lstm_rows = kLstmGates * shape.hidden;
+      const Index row = tile - direction * gate_rows(), lstm_rows = kOwnGates * shape.hidden;
       const WeightsOf<Array<void>>& biases = gradients.weights[direction];
       if (row >= lstm_rows) return write<P>(biases.bias_a, row - lstm_rows, total);
-      write<P>(biases.bias_ih, row, total);
-      write<P>(biases.bias_hh, row, total);
+      if (row < shape.weight_rows()) write<P>(biases.bias_ih, row, total);
+      const Index gap = shape.cell.without_h * shape.hidden;
+      if (row < gap) write<P>(biases.bias_hh, row, total);
+      if (row >= gap + shape.hidden) write<P>(biases.bias_hh, row - shape.hidden, total);
     });
   }
 };

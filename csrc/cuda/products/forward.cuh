@@ -27,12 +27,12 @@ class ForwardProducts {
     const TokenArray<const void> x = tokens_of(request, request.in.x, request.x_strides);
     arguments.from_x =
         project(staging.input(x, staging.before, false), {staging.rows(x.sequences), x.columns},
-                kLstmGates * hidden, &Given::weight_ih);
-    if (shape.has_aspect && plan.is_small) {
+                shape.weight_rows(), &Given::weight_ih);
+    if (shape.has_aspect() && plan.is_small) {
       arguments.from_aspect =
           staging.matrices(shape.directions, shape.batch, aspect_rows, kKeepsFloat32);
       projecting_ = {AspectFactors<P>::of(request), arguments.from_aspect};
-    } else if (shape.has_aspect) {
+    } else if (shape.has_aspect()) {
       const Extent extent{shape.batch, hidden};
       arguments.from_aspect = project(staging.input(request.in.aspect, extent, shape.batch), extent,
                                       aspect_rows, &Given::weight_aa);
@@ -63,8 +63,8 @@ class ForwardProducts {
     for (Index d = 0; d < shape.directions; ++d) {
       const Given& given = request_.in.weights[d];
       Weights<const void>& staged = arguments.in.weights[d];
-      staged.bias_ih = staging_.stored(given.bias_ih, {kLstmGates, shape.hidden});
-      staged.bias_hh = staging_.stored(given.bias_hh, {kLstmGates, shape.hidden});
+      staged.bias_ih = staging_.stored(given.bias_ih, {shape.cell.weight_gates, shape.hidden});
+      staged.bias_hh = staging_.stored(given.bias_hh, {shape.cell.weight_gates, shape.hidden});
       staged.bias_a = staging_.stored(given.bias_a, {kAspectGates, shape.hidden});
     }
   }

@@ -54,10 +54,10 @@ class PackWeights {
       const unsigned at = block * kJobThreads + threadIdx.x;
       if (at >= count_) return;
       const int hidden = static_cast<int>(batch.shape.hidden);
-      const int gates = gate_count(batch.shape.has_aspect);
+      const CellLayout cell = batch.shape.cell;
       const unsigned owner = at / threads_ / fragments_;
       const Fragment fragment =
-          order_(gates, owner % slices_, Lane(at % threads_), at / threads_ % fragments_);
+          order_(cell.gates, owner % slices_, Lane(at % threads_), at / threads_ % fragments_);
       const Array<const void> lstm = weight_hh_[owner / slices_],
                               aspect = weight_ha_[owner / slices_];
 
@@ -68,10 +68,11 @@ class PackWeights {
       AALSTM_UNROLL
       for (int i = 0; i < 2 * kPerRow; ++i) {
         const Fragment::Weight w = fragment.at(i / kPerRow, i % kPerRow);
-        const bool exists = (w.gate < gates) & (w.unit < hidden) & (w.column < hidden);
-        const Array<const void> from = w.gate < kLstmGates ? lstm : aspect;
+        const bool exists = cell.takes_h(w.gate) & (w.unit < hidden) & (w.column < hidden);
+        const Array<const void> from = w.gate < kOwnGates ? lstm : aspect;
         const bool converts = kPerWord<P> == 2 && from.is_full_precision;
-        const int offset = (w.gate % kLstmGates * hidden + w.unit) * hidden + w.column;
+        const int offset =
+            (cell.place_of(w.gate) % kOwnGates * hidden + w.unit) * hidden + w.column;
         if (exists & converts) unconverted[i] = static_cast<const float*>(from.data)[offset];
         if (exists & !converts) stored[i] = static_cast<const Stored<P>*>(from.data)[offset];
       }

@@ -25,7 +25,7 @@ inline bool is_small(const Request& request) {
   constexpr Index kMostSequences = 64, kMostAspectRows = 4096;
   constexpr Index kMostAspectTerms = 10'000'000, kMostSpareTerms = 1 << 29;
   const Shape& shape = request.shape;
-  const Index aspect_rows = shape.has_aspect ? kAspectGates * shape.hidden : 0;
+  const Index aspect_rows = shape.has_aspect() ? kAspectGates * shape.hidden : 0;
   // Without an aspect nothing is spare, but the joint result is still copied out.
   const Index spare = kAspectGates * shape.hidden * request.input_size;
   return shape.batch <= kMostSequences && aspect_rows <= kMostAspectRows &&

@@ -11,18 +11,19 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 class RegisterBackward {
   static constexpr Layout kSizes = kLayout<L>;
   static constexpr int kWarps = kSizes.warps, kBlockThreads = kSizes.threads(),
                        kUnits = kSizes.units();
   static constexpr int kSequenceTiles = kSizes.sequence_tiles;
   static constexpr int kRowTiles = kSizes.row_tiles(kPerWord<P>);
-  static constexpr int kDepthTiles = kSizes.depth_tiles(kPerWord<P>, Gates);
+  static constexpr int kDepthTiles = kSizes.depth_tiles(kPerWord<P>, Cell::kGates);
   // Of a row tile's sum, in pairs of words: four to a fragment. Where two row tiles share a
   // fragment, the zeros on either side of a sequence's dz cancel the other's half.
-  static constexpr int kDepthPairs = Gates * kUnits / kPerWord<P> / 2, kMargin = kDepthPairs % 4;
-  static constexpr int kPitch = kSizes.dz_pitch(kPerWord<P>, Gates);
+  static constexpr int kDepthPairs = Cell::kGates * kUnits / kPerWord<P> / 2,
+                       kMargin = kDepthPairs % 4;
+  static constexpr int kPitch = kSizes.dz_pitch(kPerWord<P>, Cell::kGates);
   // A buffer is (receivers, senders, tiles, 16), and a pack has 2 units of 2 sequences. A thread
   // adds up one pack from every kParts-th sender.
   static constexpr int kTilePacks = kTileCells / 4, kBlockPacks = kSizes.tiles() * kTilePacks;
@@ -38,8 +39,8 @@ class RegisterBackward {
         plan_(plan),
         packed_(buffers.weights),
         inbox_packs_(plan.slices * kBlockPacks) {
-    constexpr Region kPartials = kLayout<L>.partials(Pass::kBackward, Gates);
-    constexpr Region kDz = kLayout<L>.dz(kPerWord<P>, Gates);
+    constexpr Region kPartials = kLayout<L>.partials(Pass::kBackward, Cell::kGates);
+    constexpr Region kDz = kLayout<L>.dz(kPerWord<P>, Cell::kGates);
     const int unit = threadIdx.x % kSide, sequence = threadIdx.x / kSide % kSide;
     Terms* const partials = shared_array<Terms>(kPartials);  // (parts, tiles, 16)
     gathered_ = ptx::kept_shared(partials + threadIdx.x);
@@ -67,7 +68,7 @@ class RegisterBackward {
 
   AALSTM_DEVICE void run() {
     if (kMargin > 0 && block_.has_cell()) {
-      own_dz_[-kUnits] = own_dz_[Gates * kUnits] = to_operand<P>(0);
+      own_dz_[-kUnits] = own_dz_[Cell::kGates * kUnits] = to_operand<P>(0);
     }
     for (int group = block_.team; group < plan_.groups; group += plan_.teams) run(group);
   }
@@ -76,7 +77,7 @@ class RegisterBackward {
   AALSTM_DEVICE void run(int group) {
     const Place place = block_.place(call_, group);
     load_weights<kBlockThreads>(weights_, packed_, place.direction * plan_.slices + block_.slice);
-    BackwardCell<P, Gates, Extended> cell(call_, place);
+    BackwardCell<P, Cell, Extended> cell(call_, place);
     const int steps = block_.steps(call_, group);
     cell.begin();
     cell.fetch(steps - 1);
@@ -90,7 +91,7 @@ class RegisterBackward {
           cell.advance(step);
         }
         AALSTM_UNROLL
-        for (int g = 0; g < Gates; ++g) own_dz_[g * kUnits] = to_operand<P>(cell.dz[g]);
+        for (int g = 0; g < Cell::kGates; ++g) own_dz_[g * kUnits] = to_operand<P>(cell.dz[g]);
       }
       __syncthreads();  // dz is whole
       multiply_and_send();
@@ -153,16 +154,16 @@ class RegisterBackward {
   Stored<P>* own_dz_;
   int owners_left_;      // from this thread's first
   unsigned wanted_ = 0;  // which of a thread's packs have a sender
-  uint4 weights_[kSizes.fragments(Gates)];
+  uint4 weights_[kSizes.fragments(Cell::kGates)];
 };
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 __global__ void __launch_bounds__(kLayout<L>.threads(), kLayout<L>.blocks)
     register_backward([[maybe_unused]] const __grid_constant__ BackwardArguments call,
                       [[maybe_unused]] const __grid_constant__ RegisterPlan plan,
                       [[maybe_unused]] RegisterBuffers buffers) {
   if constexpr (kCompiled<P>) {
-    RegisterBackward<P, Gates, Extended, L>(call, plan, buffers).run();
+    RegisterBackward<P, Cell, Extended, L>(call, plan, buffers).run();
   } else {
     __trap();
   }

@@ -11,22 +11,22 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 class RegisterForward {
   static constexpr Layout kSizes = kLayout<L>;
   static constexpr int kWarps = kSizes.warps, kChunks = kSizes.chunks, kCells = kSizes.cells();
   static constexpr int kSequenceTiles = kSizes.sequence_tiles;
   static constexpr int kPieces = kSizes.pieces(), kPerPiece = 4 * kPerWord<P>;
   static constexpr int kCopyPacks = kSizes.sequences() * kPieces;  // (sequence tiles, pieces, 8)
-  using Words = WordsOfH<P, Extended>;
-  using Product = GateSums<P, Gates>;
+  using Words = WordsOfH<P, Extended || !Cell::kBoundsH>;
+  using Product = GateSums<P, Cell::kGates>;
   using Sums = Pack<float>;
 
  public:
   AALSTM_DEVICE RegisterForward(const ForwardArguments& call, const RegisterPlan& plan,
                                 const RegisterBuffers& buffers)
       : call_(call), plan_(plan), packed_(buffers.weights) {
-    constexpr Region kPartials = kLayout<L>.partials(Pass::kForward, Gates);
+    constexpr Region kPartials = kLayout<L>.partials(Pass::kForward, Cell::kGates);
     Sums* const partials = shared_array<Sums>(kPartials);  // (warps, packs of gates, cells)
     own_partials_ = ptx::kept_shared(
         partials + Product::place(block_.local_sequence, threadIdx.x % kSide, kSide));
@@ -58,7 +58,7 @@ class RegisterForward {
     load_weights<kWarps * kWarpSize>(weights_, packed_,
                                      place.direction * plan_.slices + block_.slice);
     load_h0(place.direction, block_.first_sequence(call_, group));
-    ForwardCell<P, Gates, Extended> cell(call_, place);
+    ForwardCell<P, Cell, Extended> cell(call_, place);
     cell.begin();
     cell.fetch(0);
 
@@ -68,7 +68,7 @@ class RegisterForward {
       multiply();
       __syncthreads();  // the partial sums are whole
       if (block_.has_cell()) {
-        float from_h[Gates];
+        float from_h[Cell::kGates];
         Product::template add_up<kWarps>(own_partials_, kCells, from_h);
         if (place.live(step)) cell.advance(step, from_h);
         if (!is_last) send(place.live(step) ? cell.operand() : 0);
@@ -110,7 +110,7 @@ class RegisterForward {
       Product sums;
       AALSTM_UNROLL
       for (int chunk = 0; chunk < kChunks; ++chunk)
-        sums.add(weights_ + chunk * Gates, h_[chunk * kSequenceTiles + tile]);
+        sums.add(weights_ + chunk * Cell::kGates, h_[chunk * kSequenceTiles + tile]);
       sums.store(warps_partials_ + tile * kTileCells, lane_, kSide, kCells);
     }
   }
@@ -132,17 +132,17 @@ class RegisterForward {
   Sums *own_partials_, *warps_partials_;
   int own_copies_;
   unsigned wanted_ = 0;  // which of h_ hold units that some block owns
-  uint4 weights_[kSizes.fragments(Gates)];
+  uint4 weights_[kSizes.fragments(Cell::kGates)];
   uint4 h_[kChunks * kSequenceTiles];
 };
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 __global__ void __launch_bounds__(kLayout<L>.threads(), kLayout<L>.blocks)
     register_forward([[maybe_unused]] const __grid_constant__ ForwardArguments call,
                      [[maybe_unused]] const __grid_constant__ RegisterPlan plan,
                      [[maybe_unused]] RegisterBuffers buffers) {
   if constexpr (kCompiled<P>) {
-    RegisterForward<P, Gates, Extended, L>(call, plan, buffers).run();
+    RegisterForward<P, Cell, Extended, L>(call, plan, buffers).run();
   } else {
     __trap();
   }

@@ -22,9 +22,9 @@ class GateSums {
   AALSTM_DEVICE void add(const uint4* w, const uint4& h) {
     AALSTM_UNROLL
     for (int pair = 0; pair < Gates / 2; ++pair) mma<P>(sums_[pair], w[2 * pair], h.x, h.y);
-    if constexpr (Gates > kLstmGates) {
-      mma<P>(sums_[3], w[kAspectOutput], h.x, h.y);
-      mma<P>(sums_[4], w[kAspectOutput], h.z, h.w);
+    if constexpr (Gates % 2) {
+      mma<P>(sums_[3], w[Gates - 1], h.x, h.y);
+      mma<P>(sums_[4], w[Gates - 1], h.z, h.w);
     }
     AALSTM_UNROLL
     for (int pair = 0; pair < Gates / 2; ++pair) mma<P>(sums_[pair], w[2 * pair + 1], h.z, h.w);
@@ -36,7 +36,7 @@ class GateSums {
     for (int j = 0; j < 2; ++j) {
       Sums* const to = first + place(2 * lane.pair + j, lane.row, units);
       to[0] = {{sums_[0][j], sums_[0][2 + j], sums_[1][j], sums_[1][2 + j]}};
-      if constexpr (Gates > kLstmGates)
+      if constexpr (Gates % 2)
         to[cells] = {{sums_[2][j], sums_[2][2 + j], sums_[3][j], sums_[4][2 + j]}};
     }
   }
@@ -55,7 +55,7 @@ class GateSums {
           sums[4 * pack + i] = part ? sums[4 * pack + i] + terms.at[i] : terms.at[i];
       }
     }
-    if constexpr (Gates > kLstmGates) sums[kAspectOutput] += sums[kAspectOutput + 1];
+    if constexpr (Gates % 2) sums[Gates - 1] += sums[Gates];
     AALSTM_UNROLL
     for (int g = 0; g < Gates; ++g) from_h[g] = sums[g];
   }

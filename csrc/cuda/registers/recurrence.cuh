@@ -23,20 +23,20 @@ class Recurrence<RegisterPlan, P, Which> {
 
   auto jobs() const { return std::tuple{packing_}; }
 
-  template <int Gates, bool Extended, int L = 0, class Arguments>
+  template <class Cell, bool Extended, int L = 0, class Arguments>
   bool run(const Arguments& call, const Context& context) const {
     if constexpr (L + 1 < kLayoutCount) {
-      if (plan_.layout != L) return run<Gates, Extended, L + 1>(call, context);
+      if (plan_.layout != L) return run<Cell, Extended, L + 1>(call, context);
     }
     const auto kernel = [] {
       if constexpr (Which == Pass::kForward) {
-        return register_forward<P, Gates, Extended, L>;
+        return register_forward<P, Cell, Extended, L>;
       } else {
-        return register_backward<P, Gates, Extended, L>;
+        return register_backward<P, Cell, Extended, L>;
       }
     }();
     const Grid grid{plan_.slices, kLayouts[L].threads(),
-                    kLayouts[L].shared_bytes(Which, kPerWord<P>, Gates), true, plan_.teams};
+                    kLayouts[L].shared_bytes(Which, kPerWord<P>, Cell::kGates), true, plan_.teams};
     allow_shared_bytes(kernel, grid.shared_bytes, context.device);
     return launch(kernel, grid, context.stream, call, plan_, buffers_);
   }

@@ -28,7 +28,7 @@ struct RegisterOrder {
     const int unit = first_unit + lane.warp % layout.unit_tiles * kSide + lane.row;
     const int part = lane.warp / layout.unit_tiles, gate = index % gates;
     const int piece = (index / gates * layout.parts() + part) * 4 + lane.pair;
-    const bool is_alone = gate == kAspectOutput;
+    const bool is_alone = gate == gates / 2 * 2;
     return {{gate / 2 * 2, unit, (piece * 2 + gate % 2) * kHalf},
             {!is_alone, 0, is_alone * kHalf},
             {0, 0, 1}};
@@ -53,7 +53,7 @@ using PackForRegisters = PackWeights<P, RegisterOrder<P>>;
 template <Precision P>
 PackForRegisters<P> pack_for_registers(Staging<P>& staging, const Request& request,
                                        const Layout& layout, Pass pass, int slices) {
-  const int fragments = layout.fragments(gate_count(request.shape.has_aspect));
+  const int fragments = layout.fragments(request.shape.cell.gates);
   return {staging, request, {layout, pass}, slices, fragments, layout.threads()};
 }
 

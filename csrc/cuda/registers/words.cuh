@@ -6,11 +6,12 @@
 namespace aalstm::cuda {
 
 // Forward's: h, as the operand of an mma.
-template <Precision P, bool Extended>
+template <Precision P, bool IsUnbounded>
 struct WordsOfH {
   // TF32 leaves a word's low bits free. In 16 bits, |h| <= 1 frees the top bit of the exponent;
-  // but a regulariser lets h be of any size, so there the lower half gives up its last bit.
-  static constexpr unsigned kTagBit = P == Precision::kTf32 || Extended ? 1 : 0x4000;
+  // but a regulariser or another cell lets h be of any size, so there the lower half gives up its
+  // last bit.
+  static constexpr unsigned kTagBit = P == Precision::kTf32 || IsUnbounded ? 1 : 0x4000;
   static constexpr int kPerPiece = 4 * kPerWord<P>;
 
   // The whole warp calls this. In 16 bits, two lanes with neighbouring units get the same word.
@@ -19,8 +20,8 @@ struct WordsOfH {
       const float other = __shfl_xor_sync(~0u, h, 1);
       const bool is_upper = threadIdx.x % 2;
       const float lower = is_upper ? other : h, upper = is_upper ? h : other;
-      const unsigned both = pair_of<P>(Extended ? one_bit_shorter(lower) : lower, upper);
-      if constexpr (Extended) return both & ~kTagBit;  // a NaN or a denormal may still have it
+      const unsigned both = pair_of<P>(IsUnbounded ? one_bit_shorter(lower) : lower, upper);
+      if constexpr (IsUnbounded) return both & ~kTagBit;  // a NaN or a denormal may still have it
       // Only a NaN has this bit. From the upper half it still reaches every gate of its sequence.
       return both & kTagBit ? both << 16 : both;
     } else {
@@ -35,7 +36,8 @@ struct WordsOfH {
     const int size = sequence < shape.batch ? static_cast<int>(shape.hidden) : 0;
     const Index first = size ? (direction * shape.batch + sequence) * size : 0;
     const auto* const row = static_cast<const Stored<P>*>(call.in.h0) + first;
-    const auto* const scale = static_cast<const float*>(Extended ? call.extras.h_scale : nullptr);
+    const auto* const scale =
+        static_cast<const float*>(IsUnbounded ? call.extras.h_scale : nullptr);
     const int first_unit = ptx::kept(piece) * kPerPiece;  // as in Place
     const auto word_at = [&](int index) {
       return operand_word<P>([&](int element) {

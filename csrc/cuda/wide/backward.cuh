@@ -11,21 +11,22 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 class WideBackward {
   static constexpr Layout kSizes = kWideLayout<L>;
   static constexpr int kUnits = kSizes.units(), kWarps = kSizes.warps;
   static constexpr int kSequenceTiles = kSizes.sequence_tiles;
   static constexpr int kRowTiles = kSizes.row_tiles(kPerWord<P>);
-  static constexpr int kDepthTiles = kSizes.depth_tiles(kPerWord<P>, Gates);
-  static constexpr int kPitch = kSizes.dz_pitch(kPerWord<P>, Gates) / 2;  // in pairs of words
+  static constexpr int kDepthTiles = kSizes.depth_tiles(kPerWord<P>, Cell::kGates);
+  static constexpr int kPitch =
+      kSizes.dz_pitch(kPerWord<P>, Cell::kGates) / 2;  // in pairs of words
   static constexpr int kDzPairs = kSizes.sequences() * kPitch;
   // A buffer is (receivers, senders, 2 halves, 4 pairs of sequences, 8 pairs of units). A half is
   // one mma's result, so the second has either the block's other 16 units or its other 8 sequences.
   static constexpr int kBlockPacks = kWideThreads / 4, kUnitHalves = kUnits / 16;
   // A lane polls every fourth sender, this many at a time.
   static constexpr int kLoads = kUnitHalves == 2 ? 3 : 5;
-  using Cell = BackwardCell<P, Gates, Extended>;
+  using OwnCell = BackwardCell<P, Cell, Extended>;
   using Round = cuda::Round<WordsOfDh::kTagBit>;
 
  public:
@@ -34,7 +35,7 @@ class WideBackward {
       : call_(call),
         plan_(plan),
         buffers_(buffers),
-        regions_(Layout{kWideLayout<L>}, Pass::kBackward, kPerWord<P>, Gates, plan.slots),
+        regions_(Layout{kWideLayout<L>}, Pass::kBackward, kPerWord<P>, Cell::kGates, plan.slots),
         dz_(shared_array<uint2>(regions_.operand)),
         slice_(blockIdx.x),
         inbox_(
@@ -52,9 +53,9 @@ class WideBackward {
     const int half = lane.warp / 4;
     const int member = half / kUnitHalves * kSide + lane.warp % 4 * 2 + lane.pair % 2;
     const int local_unit = half % kUnitHalves * 16 + lane.row * 2 + lane.pair / 2;
-    Pipeline<P, Gates, L, Pass::kBackward> pipeline(call_, plan_, buffers_, regions_, index, member,
-                                                    slice_ * kUnits + local_unit);
-    pipeline.template begin<Cell>(call_);
+    Pipeline<P, Cell::kGates, L, Pass::kBackward> pipeline(call_, plan_, buffers_, regions_, index,
+                                                           member, slice_ * kUnits + local_unit);
+    pipeline.template begin<OwnCell>(call_);
     load_weights<kWideThreads>(weights_, buffers_.weights,
                                pipeline.direction * plan_.slices + slice_);
 
@@ -64,7 +65,7 @@ class WideBackward {
         plan_.buffer_packs(Layout{kWideLayout<L>}, Pass::kBackward));
     Stored<P>* const own_dz = reinterpret_cast<Stored<P>*>(dz_ + member * kPitch) + local_unit;
     Place place = pipeline.place(0);
-    Cell cell(call_, place);
+    OwnCell cell(call_, place);
     uint4 packs[kLoads] = {};
     WorkItem item = pipeline.first();
     if (item.exists()) pipeline.select(place, item.slot), cell.fetch(item.step);
@@ -73,16 +74,16 @@ class WideBackward {
     for (int round = 0, dz_buffer = 0; item.exists(); dz_buffer ^= kDzPairs) {
       const int step = item.step, slot = item.slot;
       const float from_gates = round > 0 ? receive(rounds.of(slot, round - 1), packs) : 0;
-      cell.resume(pipeline.template get<typename Cell::Carried>(slot));
+      cell.resume(pipeline.template get<typename OwnCell::Carried>(slot));
       if (place.live(step + 1)) cell.dh = cell.earlier_dh(from_gates);
       cell.advance(step);
       AALSTM_UNROLL
-      for (int g = 0; g < Gates; ++g) {
+      for (int g = 0; g < Cell::kGates; ++g) {
         own_dz[dz_buffer * 2 * kPerWord<P> + g * kUnits] =
             to_operand<P>(place.live(step) ? cell.dz[g] : 0);
       }
       cell.record(step);
-      pipeline.put(slot, cell.carried(), Cell::kChangingPacks);
+      pipeline.put(slot, cell.carried(), OwnCell::kChangingPacks);
 
       // All that the next item reads is on its way during this one's product.
       const unsigned outgoing = ptx::kept(slot * 4 + (round & 3));  // in one register, not three
@@ -101,8 +102,8 @@ class WideBackward {
     AALSTM_DO_NOT_UNROLL
     for (int slot = 0; slot < plan_.slots; ++slot) {
       const Place own = pipeline.place(slot);
-      Cell last(call_, own);
-      last.resume(pipeline.template get<typename Cell::Carried>(slot));
+      OwnCell last(call_, own);
+      last.resume(pipeline.template get<typename OwnCell::Carried>(slot));
       if (const int steps = pipeline.steps(slot); steps > 0) {
         request(rounds.of(slot, steps - 1), packs, 0);
         const float from_gates = receive(rounds.of(slot, steps - 1), packs);
@@ -173,16 +174,16 @@ class WideBackward {
   uint2* const dz_;  // (2, sequences, gates, units)
   const int slice_;
   const unsigned inbox_;  // this lane's first pack in a buffer
-  uint4 weights_[kSizes.fragments(Gates)];
+  uint4 weights_[kSizes.fragments(Cell::kGates)];
 };
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 __global__ void __launch_bounds__(kWideThreads, 1)
     wide_backward([[maybe_unused]] const __grid_constant__ BackwardArguments call,
                   [[maybe_unused]] const __grid_constant__ WidePlan plan,
                   [[maybe_unused]] const __grid_constant__ WideBuffers buffers) {
   if constexpr (kCompiled<P>) {
-    WideBackward<P, Gates, Extended, L>(call, plan, buffers).run();
+    WideBackward<P, Cell, Extended, L>(call, plan, buffers).run();
   } else {
     __trap();
   }

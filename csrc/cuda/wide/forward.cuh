@@ -11,7 +11,7 @@
 
 namespace aalstm::cuda {
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 class WideForward {
   static constexpr Layout kSizes = kWideLayout<L>;
   static constexpr int kUnits = kSizes.units(), kUnitTiles = kSizes.unit_tiles;
@@ -22,10 +22,10 @@ class WideForward {
   static constexpr int kChunkPacks = kSizes.sequences() * 4;
   static constexpr int kPacks = kParts * kChunks * kChunkPacks,
                        kLoads = ceil_div(kPacks, kWideThreads);
-  using Words = WordsOfH<P, Extended>;
-  using Product = GateSums<P, Gates>;
-  using Cell = ForwardCell<P, Gates, Extended>;
-  using OwnPipeline = Pipeline<P, Gates, L, Pass::kForward>;
+  using Words = WordsOfH<P, Extended || !Cell::kBoundsH>;
+  using Product = GateSums<P, Cell::kGates>;
+  using OwnCell = ForwardCell<P, Cell, Extended>;
+  using OwnPipeline = Pipeline<P, Cell::kGates, L, Pass::kForward>;
 
  public:
   AALSTM_DEVICE WideForward(const ForwardArguments& call, const WidePlan& plan,
@@ -33,7 +33,7 @@ class WideForward {
       : call_(call),
         plan_(plan),
         buffers_(buffers),
-        regions_(Layout{kWideLayout<L>}, Pass::kForward, kPerWord<P>, Gates, plan.slots),
+        regions_(Layout{kWideLayout<L>}, Pass::kForward, kPerWord<P>, Cell::kGates, plan.slots),
         h_(shared_array<uint4>(regions_.operand)),
         partials_(shared_array<Pack<float>>(regions_.partials)) {
     AALSTM_UNROLL
@@ -52,7 +52,7 @@ class WideForward {
     const int slice = blockIdx.x, member = threadIdx.x / kUnits;
     const int unit = slice * kUnits + threadIdx.x % kUnits, piece = unit / Words::kPerPiece;
     OwnPipeline pipeline(call_, plan_, buffers_, regions_, index, member, unit);
-    pipeline.template begin<Cell>(call_);
+    pipeline.template begin<OwnCell>(call_);
     load_weights<kWideThreads>(weights_, buffers_.weights,
                                pipeline.direction * plan_.slices + slice);
 
@@ -62,7 +62,7 @@ class WideForward {
                                         unit % Words::kPerPiece / kPerWord<P>);
     const auto own_packs = [](int i) { return i * kWideThreads; };
     Place place = pipeline.place(0);
-    Cell cell(call_, place);
+    OwnCell cell(call_, place);
     uint4 packs[kLoads] = {};
 
     for (WorkItem item = pipeline.first(); item.exists();) {
@@ -85,11 +85,11 @@ class WideForward {
       multiply();
       __syncthreads();  // the partial sums are whole, and h has been read
 
-      float from_h[Gates];
+      float from_h[Cell::kGates];
       Product::template add_up<kParts>(
           partials_ + Product::place(member, threadIdx.x % kUnits, kUnits), kWideThreads, from_h);
 
-      cell.resume(pipeline.template get<typename Cell::Carried>(item.slot));
+      cell.resume(pipeline.template get<typename OwnCell::Carried>(item.slot));
       if (place.live(item.step)) cell.advance(item.step, from_h);
 
       // The next item's h is on its way while this one is sent and recorded.
@@ -101,7 +101,7 @@ class WideForward {
 
       const unsigned word = Words::word(place.live(item.step) ? cell.operand() : 0);
       if (threadIdx.x % kPerWord<P> == 0) rounds.of(item.slot, item.step).send(own_word, word);
-      pipeline.put(item.slot, cell.carried(), Cell::kChangingPacks);
+      pipeline.put(item.slot, cell.carried(), OwnCell::kChangingPacks);
       cell.record(item.step);
       item = next;
     }
@@ -109,8 +109,8 @@ class WideForward {
     AALSTM_DO_NOT_UNROLL
     for (int slot = 0; slot < plan_.slots; ++slot) {
       const Place own = pipeline.place(slot);
-      Cell last(call_, own);
-      last.resume(pipeline.template get<typename Cell::Carried>(slot));
+      OwnCell last(call_, own);
+      last.resume(pipeline.template get<typename OwnCell::Carried>(slot));
       last.finish();
     }
   }
@@ -142,7 +142,7 @@ class WideForward {
           h = ptx::load_shared_here(operands + (chunk + 1) * kParts * kChunkPacks +
                                     tile * kWarpSize);
         if (chunk * kParts * 4 >= plan_.pieces) break;
-        sums.add(weights_ + chunk * Gates, now);
+        sums.add(weights_ + chunk * Cell::kGates, now);
       }
       sums.store(partials_ + part * Product::kPacks * kWideThreads + tile * kSide * kUnits +
                      lane.warp % kUnitTiles * kSide,
@@ -157,16 +157,16 @@ class WideForward {
   uint4* const h_;
   Pack<float>* const partials_;
   unsigned wanted_ = 0;  // which of a thread's packs hold units that some block owns
-  uint4 weights_[kSizes.fragments(Gates)];
+  uint4 weights_[kSizes.fragments(Cell::kGates)];
 };
 
-template <Precision P, int Gates, bool Extended, int L>
+template <Precision P, class Cell, bool Extended, int L>
 __global__ void __launch_bounds__(kWideThreads, 1)
     wide_forward([[maybe_unused]] const __grid_constant__ ForwardArguments call,
                  [[maybe_unused]] const __grid_constant__ WidePlan plan,
                  [[maybe_unused]] const __grid_constant__ WideBuffers buffers) {
   if constexpr (kCompiled<P>) {
-    WideForward<P, Gates, Extended, L>(call, plan, buffers).run();
+    WideForward<P, Cell, Extended, L>(call, plan, buffers).run();
   } else {
     __trap();
   }

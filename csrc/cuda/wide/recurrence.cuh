@@ -29,20 +29,20 @@ class Recurrence<WidePlan, P, Which> {
 
   auto jobs() const { return std::tuple{packing_, ranking_}; }
 
-  template <int Gates, bool Extended, int L = 0, class Arguments>
+  template <class Cell, bool Extended, int L = 0, class Arguments>
   bool run(const Arguments& call, const Context& context) const {
     if constexpr (L + 1 < kWideLayoutCount) {
-      if (plan_.layout != L) return run<Gates, Extended, L + 1>(call, context);
+      if (plan_.layout != L) return run<Cell, Extended, L + 1>(call, context);
     }
     if constexpr (has_wide_kernel(L, P)) {
       const auto kernel = [] {
         if constexpr (Which == Pass::kForward) {
-          return wide_forward<P, Gates, Extended, L>;
+          return wide_forward<P, Cell, Extended, L>;
         } else {
-          return wide_backward<P, Gates, Extended, L>;
+          return wide_backward<P, Cell, Extended, L>;
         }
       }();
-      const WideRegions regions(kWideLayouts[L], Which, kPerWord<P>, Gates, plan_.slots);
+      const WideRegions regions(kWideLayouts[L], Which, kPerWord<P>, Cell::kGates, plan_.slots);
       const Grid grid{plan_.slices, kWideThreads, regions.carried.end(), true, plan_.teams};
       allow_shared_bytes(kernel, grid.shared_bytes, context.device);
       return launch(kernel, grid, context.stream, call, plan_, buffers_);
