@@ -1,6 +1,6 @@
-"""torch's operators `lstm` and `lstm_cell`, on our kernels wherever that changes only the speed.
+"""torch's operators for LSTMs and GRUs, on our kernels wherever that changes only the speed.
 
-Every nn.LSTM ends in one such call, with the weights of that moment. The switch and the drop-in
+Every such module ends in one such call, with the weights of that moment. The switch and the drop-in
 classes both come here. Whatever is unusual goes to torch, which computes it or words the error.
 """
 
@@ -50,16 +50,17 @@ class Server:
         bidirectional: bool,
         batch_first: bool,
         batch_sizes: Tensor | None = None,
+        cell: str = "LSTM",
     ) -> Outputs | None:
         tensors, directions = (x, *hx, *params), 2 if bidirectional else 1
         if reason := self._why_closed(tensors, hx):
-            _report("nn.LSTM", reason)
+            _report(f"nn.{cell}", reason)
             return None
         kind = "batch first" if batch_first else "steps first"
         if batch_sizes is not None:
             sizes = *x.shape[:1], batch_sizes.numel(), *hx[0].shape[1:2]
             kind = "packed" if len(sizes) == 3 and not is_uneven(*sizes) else "packed unevenly"
-        form = kind, num_layers, directions, 2 if has_biases else 0
+        form = kind, num_layers, directions, 2 if has_biases else 0, cell
         why_not, words, backend, dtype, autocast, projects = verdict_on(tensors, form)
         (h0, c0), lengths = hx, None
         if batch_sizes is not None and not why_not:
@@ -76,7 +77,7 @@ class Server:
         if autocast:
             params = [each if each.itemsize > 2 else each.to(dtype) for each in params]
             x, h0 = (each.to(dtype) if copies or each.itemsize == 2 else each for each in (x, h0))
-            c0 = c0.to(autocast.c)
+            c0 = c0.to(autocast.c, copy=copies and cell == "GRU")
         if copies and backend == "cpu":
             x, h0, c0 = x.contiguous(), h0.contiguous(), c0.contiguous()
         layers, dtypes = layers_of(params, has_biases, directions, projects), (dtype, c0.dtype)
@@ -110,6 +111,7 @@ class Server:
         weight_hh: Tensor,
         bias_ih: Tensor | None = None,
         bias_hh: Tensor | None = None,
+        cell: str = "LSTM",
     ) -> tuple[Tensor, Tensor] | None:
         tensors = (x, *hx, weight_ih, weight_hh)
         if bias_ih is not None:
@@ -117,10 +119,10 @@ class Server:
         if bias_hh is not None:
             tensors += (bias_hh,)
         if reason := self._why_closed(tensors, hx):
-            _report("nn.LSTMCell", reason)
+            _report(f"nn.{cell}Cell", reason)
             return None
         why_not, words, backend, dtype, autocast, _ = verdict_on(
-            tensors, ("cell", 1, 1, len(tensors) - 5)
+            tensors, ("cell", 1, 1, len(tensors) - 5, cell)
         )
         _report(words, why_not)
         if why_not:
@@ -131,6 +133,19 @@ class Server:
             x, None, h0, c0, (weights,), (), dtype, dtype, None, False, None, True, "matmul"
         )
         return run_fused(backend, call, [x, None, h0, c0, *weights])[1:]
+
+    def gru(self, x: Tensor, h0: Tensor, *rest: Any, **named: Any) -> tuple[Tensor, Tensor] | None:
+        outputs = self.lstm(x, (h0, h0), *rest, **named, cell="GRU")  # type: ignore[misc]
+        return outputs and outputs[:2]
+
+    def packed_gru(
+        self, data: Tensor, batch_sizes: Tensor, *rest: Any
+    ) -> tuple[Tensor, Tensor] | None:
+        return self.gru(data, *rest, batch_first=False, batch_sizes=batch_sizes)
+
+    def gru_cell(self, x: Tensor, h0: Tensor, *weights: Any) -> Tensor | None:
+        outputs = self.lstm_cell(x, (h0, h0), *weights, cell="GRU")  # type: ignore[misc]
+        return None if outputs is None else outputs[0]
 
     def _why_closed(self, tensors: Sequence[Any], hx: Sequence[Tensor]) -> str | None:
         """The reasons that lie around a call, and not in it."""
@@ -150,7 +165,8 @@ class Server:
 
 def or_torch(ours: Callable[..., Any], torchs: Callable[..., Any]) -> Callable[..., Any]:
     def operator(*arguments: Any) -> Any:
-        return ours(*arguments) or torchs(*arguments)
+        results = ours(*arguments)
+        return torchs(*arguments) if results is None else results
 
     return _internals.without_dynamo(operator)
 

@@ -14,7 +14,10 @@ DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
 class Weights(NamedTuple):
-    """One direction's parameters. The aspect's three are None in a plain LSTM."""
+    """One direction's parameters. The aspect's three are None in a plain LSTM.
+
+    A GRU has 3H for 4H, and no aspect, projection or extras. Its c is h again, so c0 is h0.
+    """
 
     weight_ih: Tensor  # (4H, I)
     weight_hh: Tensor  # (4H, H)
@@ -86,6 +89,10 @@ class Call(NamedTuple):
     extras: Extras | None = None
     is_one_step: bool = False  # a cell's call, whose tensors have no dimension of T or of D
     tf32_switch: str = "rnn"  # which of torch's: a cell follows "matmul", as torch's own does
+
+    def is_gru(self) -> bool:
+        rows, columns = self.weights[0].weight_hh.shape
+        return bool(rows == 3 * columns)
 
     def inputs(self) -> list[Tensor | None]:
         inputs = [self.x, self.aspect, self.h0, self.c0]

@@ -1,4 +1,4 @@
-"""Which plain LSTMs are left to torch, because its own code is as fast or faster.
+"""Which LSTMs and GRUs are left to torch, because its own code is as fast or faster.
 
 The verdict is a pure function of the call and the device. The rows for a GPU come from the timings
 in bench/h100, over which tests/switch/test_rule.py replays them.
@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     is_packed: bool
     projects: bool
     has_few_tokens: bool
+    is_gru: bool = False
 
     @property
     def on_tensor_cores(self) -> bool:
@@ -46,7 +47,7 @@ class Problem(NamedTuple):
     def converts_weights(self) -> bool:
         """Where torch does not: autocast keeps its copies, though oneDNN has to reorder them."""
         if self.autocasts:
-            return self.is_cell or self.is_packed or self.projects
+            return self.is_cell or self.is_packed or self.projects or self.is_gru
         return cpu.upcasts(self.dtype)
 
     @property

@@ -1,4 +1,4 @@
-"""Whether a call of torch's `lstm` or `lstm_cell` is one for our kernels, by its tensors alone."""
+"""Whether a call of one of torch's operators is one for our kernels, by its tensors alone."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,8 +27,8 @@ class Verdict(NamedTuple):
 
 
 # The operator's other arguments: "cell", "steps first", "batch first", "packed" or "packed
-# unevenly"; the numbers of layers and directions; and the number of biases in each.
-Form = tuple[str, int, int, int]
+# unevenly"; the numbers of layers and directions; the biases in each; and "LSTM" or "GRU".
+Form = tuple[str, int, int, int, str]
 
 _verdicts: dict[tuple[object, ...], Verdict] = {}
 
@@ -55,9 +55,12 @@ def verdict_on(tensors: tuple[Any, ...], form: Form) -> Verdict:
 
 
 def _judge(tensors: Sequence[Any], form: Form, autocasts: bool) -> Verdict:
-    kind, layers, directions, biases = form
+    kind, layers, directions, biases, cell = form
+    is_gru = cell == "GRU"
     is_cell, is_packed = kind == "cell", kind.startswith("packed")
-    name, ranks = ("nn.LSTMCell", [2, 2, 2]) if is_cell else ("nn.LSTM", [3 - is_packed, 3, 3])
+    name, ranks = (
+        (f"nn.{cell}Cell", [2, 2, 2]) if is_cell else (f"nn.{cell}", [3 - is_packed, 3, 3])
+    )
     if not tensors and (reason := backends.why_no_native_kernel(_CPU, torch.float32)):
         return Verdict(reason, name)
     if any(each is None for each in tensors) or [each.dim() for each in tensors[:3]] != ranks:
@@ -68,11 +71,11 @@ def _judge(tensors: Sequence[Any], form: Form, autocasts: bool) -> Verdict:
     device, dtype, autocast, projects = x.device, x.dtype, None, h_size != hidden
     call = f"{name}({inputs}, {hidden}) on {device} in {dtype}{' on packed input' * is_packed}"
     if autocasts and dtype in _CAST_BY_AUTOCAST and device.type in ("cpu", "cuda"):
-        is_uneven = kind == "packed unevenly"
+        is_uneven = kind == "packed unevenly" or is_gru  # oneDNN takes neither
         autocast = torchs_dtypes(device.type, dtype, c0.dtype, is_cell, is_uneven, projects)
         dtype, call = autocast.products, f"{call} under autocast"
     tf32 = x.is_cuda and mode_of(device, dtype)[2]
-    options = is_cell, is_packed, projects, x.numel() < FEW_TOKENS * inputs
+    options = is_cell, is_packed, projects, x.numel() < FEW_TOKENS * inputs, is_gru
     problem = Problem(
         device, dtype, tf32, autocast is not None, hidden, batch, directions, *options
     )
@@ -83,7 +86,7 @@ def _judge(tensors: Sequence[Any], form: Form, autocasts: bool) -> Verdict:
 
     if not is_packed:
         tokens[kind == "steps first"] = batch
-    state, gates = (batch,) if is_cell else (layers * directions, batch), 4 * hidden
+    state, gates = (batch,) if is_cell else (layers * directions, batch), (4 - is_gru) * hidden
     shapes = [(*tokens, inputs), (*state, h_size), (*state, hidden)]
     for size in (inputs, *[directions * h_size] * (layers - 1)):
         own = [(gates, size), (gates, h_size), *[(gates,)] * biases, *[(h_size, hidden)] * projects]

@@ -1,4 +1,4 @@
-"""enable and disable: every nn.LSTM in the process on our kernels, with no module changed."""
+"""enable and disable: every nn.LSTM and nn.GRU on our kernels, with no module changed."""
 
 import threading
 from collections.abc import Callable
@@ -16,11 +16,14 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "lstm.input": _server.lstm,
     "lstm.data": _server.packed_lstm,
     "lstm_cell": _server.lstm_cell,
+    "gru.input": _server.gru,
+    "gru.data": _server.packed_gru,
+    "gru_cell": _server.gru_cell,
 }
 
 
 def enable() -> None:
-    """From now on, any `nn.LSTM` or `nn.LSTMCell` in this process may run on our kernels.
+    """From now on, any `nn.LSTM`, `nn.GRU` or cell of theirs may run on our kernels.
 
     No module changes, so checkpoints, subclasses and exports stay as they are. A call that torch
     runs faster, or that we could not run as torch would, still goes to torch. The logger

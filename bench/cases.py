@@ -84,10 +84,11 @@ class Case:
         """The arithmetic that the layer needs for a mean batch: real tokens only."""
         batches = self.batch_lengths()
         tokens = sum(map(sum, batches)) / len(batches)
-        recurrent = (7 if self.has_aspect else 4) * (self.projection or self.hidden)
+        gates = 3 if "gru" in self.contenders[0] else 4
+        recurrent = (7 if self.has_aspect else gates) * (self.projection or self.hidden)
         read = self.input_size + (self.layers - 1) * (1 + self.bidirectional) * self.hidden
         of_h = self.layers * self.aspects * (recurrent + self.projection)
-        per_token = (4 * read + of_h) * self.hidden
+        per_token = (gates * read + of_h) * self.hidden
         return 2 * per_token * tokens * (3 if self.backward else 1) * (1 + self.bidirectional)
 
 
@@ -232,6 +233,13 @@ def _plain(contenders: tuple[str, ...], steps: int) -> list[Case]:
 SUITES = {
     "plain": _plain(("drop-in", "lstm"), 40),
     "plain-cell": _plain(("drop-in-cell", "lstm-cell"), 1),
+    "gru": _plain(("switched-gru", "gru"), 40),
+    "gru-cell": _plain(("switched-gru-cell", "gru-cell"), 1),
+    "gru-packed": [
+        replace(case, contenders=("switched-gru", "gru"), memory=False)
+        for case in _long_tails()
+        if case.name.startswith("log-normal")
+    ],
     "packed": _long_tails(),
     "gpu": [
         *_on_gpu(_PAPER, "default", "fp16"),

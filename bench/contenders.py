@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from aalstm_cuda import AALSTM, LSTM, AALSTMCell, LSTMCell, backends
+from aalstm_cuda import AALSTM, LSTM, AALSTMCell, LSTMCell, _internals, backends, enable
 from aalstm_cuda.backends import KERNELS, selfcheck
 from aalstm_cuda.backends.cuda import CudaKernel
 
@@ -40,6 +40,10 @@ LABELS = {
     "drop-in": "aalstm_cuda.LSTM",
     "lstm-cuda": "aalstm_cuda.LSTM, CUDA",
     "drop-in-cell": "aalstm_cuda.LSTMCell",
+    "switched-gru": "aalstm_cuda, serving nn.GRU",
+    "switched-gru-cell": "aalstm_cuda, serving nn.GRUCell",
+    "gru": "nn.GRU",
+    "gru-cell": "nn.GRUCell",
     "lstm": "nn.LSTM",
     "lstm-cell": "nn.LSTMCell",
     "lstm-onnx": "nn.LSTM, in onnxruntime",
@@ -92,7 +96,10 @@ class Contender:
 
     def check(self, run: Callable[[], Results]) -> float:
         """The error of `run`, which is this or its graph. Raises if rounding cannot explain it."""
-        requested, (module, forward) = str(self.module.backend), self._in_float64()
+        requested, (module, forward) = (
+            str(getattr(self.module, "backend", "auto")),
+            self._in_float64(),
+        )
         # The last batch's masks are drawn after all the others'.
         batches = self.batches if self.case.regularised else self.batches[-1:]
         oracle = Contender(self.case, module, forward, [each.in_float64() for each in batches])
@@ -114,7 +121,8 @@ class Contender:
             exact = copy.deepcopy(self.module).double()
             exact.backend = "reference"
             return exact, _call(exact)
-        name = "lstm-cell" if isinstance(self.module, nn.LSTMCell) else "lstm"
+        name = "gru" if isinstance(self.module, (nn.GRU, nn.GRUCell)) else "lstm"
+        name += "-cell" * isinstance(self.module, nn.RNNCellBase)
         twin, forward = _build(name, replace(self.case, precision="fp64"), self.batches[0].x.device)
         twin.load_state_dict(self.module.state_dict(), strict=False)
         return twin, forward
@@ -132,6 +140,28 @@ def _call(layer: AALSTM | AALSTMCell) -> Forward:
     return forward
 
 
+def _gru(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forward]:
+    """The switch stays on, so torch's own contender goes past it, straight to torch's kernel."""
+    is_cell, is_packed = name.endswith("cell"), bool(case.lengths)
+    options: Any = (
+        {} if is_cell else {"bidirectional": case.bidirectional, "num_layers": case.layers}
+    )
+    kind = nn.GRUCell if is_cell else nn.GRU
+    module = kind(case.input_size, case.hidden, **options).to(device, DTYPES[case.precision])
+    forward: Any = kind.forward
+    if name.startswith("switched"):
+        enable()
+    else:
+        operator = "gru_cell" if is_cell else "gru.data" if is_packed else "gru.input"
+        own = {operator.partition(".")[0]: _internals.composite_kernel(operator)}
+        forward = _internals.with_operators(forward, **own)
+    if is_cell:
+        return module, lambda b: forward(module, b.x, b.hx[0] if b.hx else None)
+    if is_packed:
+        return module, lambda b: forward(module, PackedSequence(b.x, *b.packing))[0].data
+    return module, lambda b: forward(module, b.x)[0]
+
+
 def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forward]:
     options: Any = {"bidirectional": case.bidirectional, "batch_first": case.form == "batch_first"}
     options |= {"proj_size": case.projection, "num_layers": case.layers}
@@ -139,6 +169,8 @@ def _build(name: str, case: Case, device: torch.device) -> tuple[nn.Module, Forw
         kind = nn.LSTMCell if name == "lstm-cell" else LSTMCell
         cell = kind(case.input_size, case.hidden).to(device, DTYPES[case.precision])
         return cell, lambda batch: cell(batch.x, batch.hx)[0]
+    if "gru" in name:
+        return _gru(name, case, device)
     if name == "cell":
         ours = AALSTMCell(case.hidden, case.hidden)
         return ours.to(device, DTYPES[case.precision]), _call(ours)

@@ -9,7 +9,8 @@ from pathlib import Path
 from .contenders import LABELS
 from .measure import Record
 
-GRIDS = ("gpu-batches", "plain", "plain-cell", "sizes")  # suites of batch and hidden sizes
+# Suites of batch and hidden sizes.
+GRIDS = ("gpu-batches", "gru", "gru-cell", "plain", "plain-cell", "sizes")
 LEAST_KEPT_SPEED = 0.95
 
 HEADER = (

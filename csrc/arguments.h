@@ -15,7 +15,7 @@ struct Strides {
   bool is_packed;
 };
 
-// One direction's parameters, or their gradients.
+// One direction's parameters, or their gradients. A GRU has 3H for 4H.
 template <class Array>
 struct WeightsOf {
   Array weight_ih;  // (4H, I)

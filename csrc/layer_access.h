@@ -123,9 +123,7 @@ class LayerAccess {
       hidden = inputs.tensors[i].expect_rank("weight_hr", 2)[1];
       if (hidden < h_size) throw py::value_error("weight_hr has more rows than columns");
     }
-    const bool has_aspect = inputs.tensors[FlatInputs::kAspect].exists();
-    shape = {steps, sentences, hidden, inputs.directions,
-             has_aspect ? AspectLstm::layout() : Lstm::layout()};
+    shape = {steps, sentences, hidden, inputs.directions, cell_of(call, inputs)};
     if (const py::object extras = call.attr(fields::extras); !extras.is_none()) take_extras(extras);
     lengths.check(shape);
   }
@@ -221,6 +219,15 @@ class LayerAccess {
   }
 
  private:
+  // As `Call.is_gru`. A GRU's weights beside anything that it cannot take are an LSTM's, misshapen.
+  static CellLayout cell_of(py::handle call, const FlatInputs& inputs) {
+    if (inputs.tensors[FlatInputs::kAspect].exists()) return AspectLstm::layout();
+    const Index* const sizes = inputs.tensors[FlatInputs::kWeightHh].view.shape;
+    const bool is_gru = sizes[0] == Gru::layout().weight_gates * sizes[1] &&
+                        !inputs.has_projections && call.attr(fields::extras).is_none();
+    return is_gru ? Gru::layout() : Lstm::layout();
+  }
+
   void take_extras(py::handle extras) {
     static const Name input_index("input_index"), h_scale("h_scale"), seeds("zoneout_seeds"),
         zoneout("zoneout"), return_cells("return_cells");

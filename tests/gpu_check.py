@@ -221,6 +221,10 @@ class Check:
         for suite in ("plain", "plain-cell"):
             self.bench(suite, "--device", "cuda", "--seconds", 0)
 
+    def gru(self):
+        """nn.GRU under the switch, against cuDNN."""
+        self.bench("gru", "--device", "cuda", "--seconds", 0)
+
     def train(self):
         """With torch alone: training to a checked score, and an epoch's time beside nn.LSTM's."""
         device = "cpu" if self.rehearse else "cuda"
@@ -262,6 +266,7 @@ STAGES = [
     "batches32",
     "shapes",
     "plain",
+    "gru",
     "train",
     "triton",
     "command",
@@ -270,7 +275,7 @@ GROUPS = {
     "": STAGES,
     "tests": ["tests", "triton"],
     "sanitizer": ["sanitizer"],
-    "benchmark": ["paper", "batches", "models", "inference", "batches32", "shapes", "plain"],
+    "benchmark": ["paper", "batches", "models", "inference", "batches32", "shapes", "plain", "gru"],
 }
 
 

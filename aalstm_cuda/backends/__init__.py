@@ -71,7 +71,7 @@ def why_no_native_kernel(device: torch.device, dtype: torch.dtype) -> str | None
         return f"we have no kernel for {dtype} on {device.type}"
     if reason := kernel.why_unusable(device, dtype, False):
         reason = f"our {device.type!r} backend cannot run: {reason}"
-        warn_once(f"aalstm_cuda leaves LSTMs to torch's own code, because {reason}")
+        warn_once(f"aalstm_cuda leaves LSTMs and GRUs to torch's own code, because {reason}")
     return reason
 
 

@@ -48,6 +48,15 @@ def step(
     return o * tanh(c), c  # (9)
 
 
+def gru_step(from_x: Tensor, h: Tensor, c: Tensor, w: Weights) -> tuple[Tensor, Tensor]:
+    """As torch defines it. `c` is h again, as the kernels keep it, and `from_x` has bias_ih."""
+    x_r, x_z, x_n = from_x.chunk(3, dim=-1)
+    h_r, h_z, h_n = linear(h, w.weight_hh, w.bias_hh).chunk(3, dim=-1)
+    r, z = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
+    h = (1 - z) * tanh(x_n + r * h_n) + z * c
+    return h, h
+
+
 def cell(call: Call) -> Outputs:
     """A call that `is_one_step`."""
     rounded = call.map_inputs(lambda tensor: tensor.to(call.dtype))
@@ -120,12 +129,17 @@ def _direction(call: Call, x: Tensor, live: Tensor | None, direction: int, loop:
 
     # Masking the arguments too keeps a NaN in the padding out of the gradients.
     aspect = None if aspect is None else where(live.sum(0) > 0, aspect)
-    from_x, from_aspect = known_terms(where(live, x), aspect, weights)
+    is_gru = call.is_gru()
+    of_x = weights._replace(bias_hh=None) if is_gru else weights
+    from_x, from_aspect = known_terms(where(live, x), aspect, of_x)
 
     def advance(state: State, token: Tokens) -> Stepped:
         (h, c), (from_x_t, live_t, *drawn) = state, token
         seen = where(live_t, h if h_scale is None else h * h_scale[direction])
-        h_t, c_t = step(from_x_t, from_aspect, seen, where(live_t, c), aspect, weights)
+        if is_gru:
+            h_t, c_t = gru_step(from_x_t, seen, where(live_t, c), weights)
+        else:
+            h_t, c_t = step(from_x_t, from_aspect, seen, where(live_t, c), aspect, weights)
         if call.weight_hr:
             h_t = linear(h_t, call.weight_hr[direction])
         if zoneout > 0:
@@ -143,6 +157,10 @@ def _direction(call: Call, x: Tensor, live: Tensor | None, direction: int, loop:
         own_step = tokens[1].cumsum(0) - 1
         tokens += tuple(mask.to(x.dtype) for mask in draw_kept(seeds[direction], own_step, zoneout))
     h0 = x.new_zeros(batch, h_size) if call.h0 is None else call.h0[direction]
-    c0 = x.new_zeros(batch, gate_rows // 4) if call.c0 is None else call.c0[direction]
+    c0 = (
+        x.new_zeros(batch, gate_rows // (3 if is_gru else 4))
+        if call.c0 is None
+        else call.c0[direction]
+    )
     (h_n, c_n), y = loop(advance, (h0, c0), tokens)
     return in_order(y), h_n, c_n

@@ -56,7 +56,7 @@ _one_at_a_time = threading.Lock()  # since a check lifts settings of the whole p
 PLAIN = frozenset(["aspect", "h0", "c0", "lengths", "reserve", "dy", "dh_n", "grad_h0"])
 REGULARISED = frozenset(["h_scale", "zoneout", "zoneout_seeds", "cells"])
 # The parts that csrc/cuda/plan_key.h names. A kernel that needs padding has only the first three.
-OF_A_CALL = ("aspect", "input_index", "float32 c", "autocast", "host lengths", "packed")
+OF_A_CALL = ("aspect", "input_index", "float32 c", "autocast", "host lengths", "packed", "gru")
 
 
 class Case(NamedTuple):
@@ -261,9 +261,9 @@ class _Trial:
             return self._draw(*shape, scale=scale).requires_grad_()
 
         def weights() -> Weights:
-            lstm, aspect = 4 * hidden, 3 * hidden
+            own, aspect = (3 if "gru" in parts else 4) * hidden, 3 * hidden
             return Weights(
-                *(leaf(lstm, _WIDTH), leaf(lstm, hidden, scale=spread), leaf(lstm), leaf(lstm)),
+                *(leaf(own, _WIDTH), leaf(own, hidden, scale=spread), leaf(own), leaf(own)),
                 leaf(aspect, hidden, scale=spread, part="aspect"),
                 leaf(aspect, hidden, scale=spread, part="aspect"),
                 leaf(aspect, part="aspect"),

@@ -32,6 +32,7 @@ class PlanKey {
                 {"hidden", request.shape.hidden},
                 {"directions", request.shape.directions},
                 {"aspect", request.shape.has_aspect()},
+                {"gru", request.shape.cell.number == Gru::layout().number},
                 {"extended", request.is_extended()},
                 {"input_index", request.shares_inputs()},
                 {"autocast", has_float32_input(request.in)},
@@ -54,7 +55,7 @@ class PlanKey {
     return found;
   }
 
-  std::array<Field, 16> fields_;
+  std::array<Field, 17> fields_;
 };
 
 // Python makes the checks, and records them here. The GIL guards all of it.

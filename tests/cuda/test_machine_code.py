@@ -142,14 +142,14 @@ def step_loop(code):
 
 def test_every_kernel_is_there_for_every_architecture():
     built = [int(number) for number in re.findall(r"(\d+)[af]?-real", cuda._cuda.built_for)]
-    # Of algorithms and precisions; each has two passes, an aspect or none, and extras or none.
+    # Of algorithms and precisions; each has two passes, for three cells, two also with extras.
     in_16_bits, in_tf32 = emulator.LAYOUT_COUNT + 2, emulator.LAYOUT_COUNT + 1
     kinds = [2 * 5 + 2 * in_16_bits + in_tf32 if n >= 80 else 2 * 3 + in_16_bits for n in built]
     # One block has 3 sizes with an aspect and 4 without in 16 bits, and one fewer of each in TF32.
-    sizes = [7 + 7 + 5 if n >= 80 else 7 for n in built]
-    # Clusters have six sizes in all, for each 16-bit type.
-    sizes += [2 * 6 for n in built if n >= 90]
-    assert len(resources()) == 8 * sum(kinds) + 4 * sum(sizes) > 0
+    sizes = [18 + 18 + 13 if n >= 80 else 18 for n in built]
+    # Clusters have 2 sizes with an aspect and 4 without, for each 16-bit type.
+    sizes += [2 * 16 for n in built if n >= 90]
+    assert len(resources()) == 10 * sum(kinds) + 2 * sum(sizes) > 0
 
 
 def test_nothing_spills_or_lives_in_local_memory():

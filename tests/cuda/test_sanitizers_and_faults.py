@@ -51,6 +51,7 @@ FAULTS = {
     "no barrier after a slice's h": ("cluster", WRONG, barrier("cluster/forward.cuh", "own_h) =")),
     "no barrier after a slice's dz": ("cluster", WRONG, barrier("cluster/backward.cuh", "lstm_dz) =")),
     "a message to a slice that is not there": ("cluster", "outside the cluster", [("cluster/block.cuh", "to < slices", "to < slices + PLANTED")]),
+    "a gate that h does not enter, left unwritten": ("per_step", WRONG, [("per_step/recurrence.cuh", "count + zeros", "count + zeros * !PLANTED")]),
     "a single buffer": ("registers", WRONG, [
         ("registers/exchange.cuh", "outbox_ + 4 * to_other_", "outbox_ + 4 * to_other_ * !PLANTED"),
         ("registers/exchange.cuh", "inbox_ + to_other_", "inbox_ + to_other_ * !PLANTED"),
@@ -197,12 +198,12 @@ def test_thread_sanitizer_is_clean_and_sees_inside_the_emulator(tmp_path):
 
 def test_ubsan_is_clean_and_every_planted_fault_is_caught(tmp_path):
     run = build(tmp_path, ["fp16"], "undefined")
-    assert_clean(run("per_step", 2, 5, 21, 32))
     assert_clean(run("per_step", 3, 5, 20, 32, 1, 0))
     # Every warp has a part of h; and slices of 8 units, which leave half a tile of gates over.
     sizes = {
         "one_block": (6, 9, 70, 1),
         "cluster": (6, 9, 70, 32),
+        "per_step": (2, 5, 21, 32),
         "registers": (6, 18, 100, 32),
         "persistent": (4, 18, 35, 24),
         "wide": (6, 18, 70, 3, 0, 3),

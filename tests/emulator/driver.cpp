@@ -24,13 +24,13 @@ using emulator::Order;
 // ThreadSanitizer finds a race whatever the order, and takes a millisecond to start each fiber.
 #ifdef __SANITIZE_THREAD__
 constexpr Order kOrders[] = {Order::kForward};
-constexpr bool kHasAspect[] = {true};
+constexpr CellLayout kCells[] = {AspectLstm::layout(), Gru::layout()};
 #elif defined(__SANITIZE_ADDRESS__)  // what is addressed does not depend on the order
 constexpr Order kOrders[] = {Order::kShuffled};
-constexpr bool kHasAspect[] = {true, false};
+constexpr CellLayout kCells[] = {AspectLstm::layout(), Lstm::layout(), Gru::layout()};
 #else
 constexpr Order kOrders[] = {Order::kForward, Order::kReversed, Order::kShuffled};
-constexpr bool kHasAspect[] = {true, false};
+constexpr CellLayout kCells[] = {AspectLstm::layout(), Lstm::layout(), Gru::layout()};
 #endif
 
 // Allocations of the exact size, so that AddressSanitizer sees any overrun.
@@ -80,12 +80,17 @@ enum class CallKind {
   kPacked    // with the cells and the regularisers, and inputs that are float32 in 16 bits
 };
 
+bool takes_extras(const Shape& shape) {
+  return with_cell(shape.cell, [](auto cell) { return cell.kTakesExtras; });
+}
+
 template <Precision P>
 std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
                        PlanOptions options) {
   using S = Stored<P>;
   Memory m;
-  const bool has_extras = kind != CallKind::kPlain, is_packed = kind == CallKind::kPacked;
+  const bool has_extras = kind != CallKind::kPlain && takes_extras(shape),
+             is_packed = kind == CallKind::kPacked;
   const bool is_full_precision = is_packed && stored_bytes(P) == 2;
   const Index steps = shape.steps, batch = shape.batch, hidden = shape.hidden, inputs = 3;
   const Index states = shape.state_size(), width = shape.directions * hidden;
@@ -136,9 +141,12 @@ std::vector<float> run(const Shape& shape, CallKind kind, const Device& device,
                         array(states),
                         {}};
     for (Index d = 0; d < shape.directions; ++d) {
-      all.weights[d] = {array(4 * hidden * inputs),  array(4 * hidden * hidden),
-                        array(4 * hidden),           array(4 * hidden),
-                        array(aspect_rows * hidden), array(aspect_rows * hidden),
+      all.weights[d] = {array(shape.weight_rows() * inputs),
+                        array(shape.weight_rows() * hidden),
+                        array(shape.weight_rows()),
+                        array(shape.weight_rows()),
+                        array(aspect_rows * hidden),
+                        array(aspect_rows * hidden),
                         array(aspect_rows)};
     }
     return all;
@@ -205,6 +213,7 @@ void check_orders(const Shape& shape, CallKind kind, const Device& device,
 template <int... Precisions>
 void check_precisions(const Shape& shape, const Device& device, const PlanOptions& options) {
   for (const CallKind kind : {CallKind::kPlain, CallKind::kIndexed, CallKind::kPacked}) {
+    if (kind == CallKind::kIndexed && !takes_extras(shape)) continue;
     (check_orders<static_cast<Precision>(Precisions)>(shape, kind, device, options), ...);
   }
 }
@@ -219,9 +228,8 @@ int main(int count, char** arguments) try {
       [&](int i, auto empty) { options.allowed[i] = !std::strcmp(empty.kName, arguments[1]); });
   emulator::settings.multiprocessors = emulator::settings.usable_multiprocessors = number(5);
   if (count == 8) options.layout = number(6), options.copies = options.most_slots = number(7);
-  for (const bool has_aspect : kHasAspect) {
-    check_precisions<PRECISIONS>({number(2), number(3), number(4), 1 + has_aspect,
-                                  has_aspect ? AspectLstm::layout() : Lstm::layout()},
+  for (const CellLayout cell : kCells) {
+    check_precisions<PRECISIONS>({number(2), number(3), number(4), 1 + cell.has_aspect(), cell},
                                  open_device(0, nullptr), options);
   }
   std::printf("clean: %ld products\n", emulator::log.products);

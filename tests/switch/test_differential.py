@@ -1,6 +1,7 @@
 """With the switch on, or with our classes, a program gets what it gets from torch alone."""
 
 import dataclasses
+import itertools
 
 import pytest
 import torch
@@ -30,6 +31,7 @@ MISTAKES = {
 
 @dataclasses.dataclass
 class Program:
+    is_gru: bool
     is_cell: bool
     options: dict
     steps: int
@@ -46,7 +48,7 @@ class Program:
 
     def module(self, device):
         torch.manual_seed(0)
-        kind = nn.LSTMCell if self.is_cell else nn.LSTM
+        kind = [[nn.LSTM, nn.LSTMCell], [nn.GRU, nn.GRUCell]][self.is_gru][self.is_cell]
         return kind(5, 16, **self.options).to(device, self.dtype).train(self.mode == "training")
 
     def arguments(self, module, device):
@@ -65,7 +67,12 @@ class Program:
             )
         )
         tensors = MISTAKES[self.mistake](x, h, c) if self.mistake else (x, h, c)
-        return [t.requires_grad_(t.is_floating_point()) for t in tensors[: 1 + 2 * self.has_state]]
+        if (
+            self.is_gru and self.mistake and "state" in self.mistake
+        ):  # its one state is the wrong one
+            tensors = x, tensors[1 if tensors[2] is c else 2]
+        count = 1 + self.has_state * (1 if self.is_gru else 2)
+        return [t.requires_grad_(t.is_floating_point()) for t in tensors[:count]]
 
     def run(self, module):
         """The outputs, and then the gradients; or the type of the error."""
@@ -86,7 +93,9 @@ class Program:
                     given = pack_padded_sequence(x, lengths, module.batch_first, is_sorted)
                 torch.manual_seed(2)
                 with torch.autocast(device, autocast, enabled=autocast is not None):
-                    results = tree_leaves(module(given, tuple(hx) or None))
+                    results = tree_leaves(
+                        module(given, *hx) if self.is_gru else module(given, tuple(hx) or None)
+                    )
                 outputs = [t for t in results if t is not None and t.is_floating_point()]
                 for tensor in {"results": outputs, "input": [x], "state": hx}.get(self.edit, []):
                     tensor.mul_(2)
@@ -99,7 +108,7 @@ class Program:
 
 
 @st.composite
-def programs(draw, device):
+def programs(draw, device, is_gru):
     def often(usual, *others):
         return draw(st.sampled_from([usual] * len(others) * 2 + list(others)))
 
@@ -107,7 +116,7 @@ def programs(draw, device):
     forms = ["batched", "unbatched"]
     if not is_cell:
         layers = draw(st.integers(1, 3))
-        options |= {"num_layers": layers, "proj_size": often(0, 7)}
+        options |= {"num_layers": layers} | ({} if is_gru else {"proj_size": often(0, 7)})
         options |= {name: draw(st.booleans()) for name in ("batch_first", "bidirectional")}
         # cuDNN has a generator of its own.
         options["dropout"] = often(0, 0.4, 1) if layers > 1 and device == "cpu" else 0
@@ -120,6 +129,7 @@ def programs(draw, device):
     # torch checks little of a packed call, and one that oneDNN takes may then crash the process.
     fewest = [1] * (mistake is None or "packed" not in form)
     return Program(
+        is_gru,
         is_cell,
         options,
         steps=draw(st.sampled_from([7 if device == "cpu" else 4, *fewest])),
@@ -143,6 +153,7 @@ def compare(program, found, expected, device):
             "inplace",
             "could not create a primitive",
             "only be called in train",
+            "Unexpected floating ScalarType",  # when it joins float16 pieces under bfloat16
         )
         assert any(reason in str(expected) for reason in reasons), expected
         return
@@ -166,27 +177,34 @@ def compare(program, found, expected, device):
 
 @DEVICES
 @pytest.mark.filterwarnings("ignore:.*dropout option adds")
-def test_random_programs(device, passes):
+@pytest.mark.parametrize("is_gru", [False, True], ids=["LSTM", "GRU"])
+def test_random_programs(device, is_gru, passes):
     set_precision("tf32")  # torch's default
     served = []
 
     @settings(max_examples=400 if device == "cpu" else 200)
-    @given(programs(device))
+    @given(programs(device, is_gru))
     def check(program):
         module = program.module(device)
         expected = run_in("torch", program.run, module)
-        for way in ("switch", "class"):
+        for way in ("switch", "class")[: 2 - is_gru]:
             passes.clear()
             compare(program, run_in(way, program.run, module), expected, device)
             served.append(bool(passes))
 
     check()
-    assert 80 < sum(served) < len(served)  # so that it is not torch against itself
+    assert 80 / (1 + is_gru) < sum(served) < len(served)  # so that it is not torch against itself
 
 
 @DEVICES
-@pytest.mark.parametrize("way", ["switch", "class", "named"])
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.LSTMCell])
+@pytest.mark.parametrize(
+    ("kind", "way"),
+    [
+        *itertools.product([nn.LSTM, nn.LSTMCell], ["switch", "class", "named"]),
+        (nn.GRU, "switch"),
+        (nn.GRUCell, "switch"),
+    ],
+)
 @pytest.mark.parametrize("training", [True, False])
 def test_torchs_own_samples(kind, way, device, training, passes, monkeypatch):
     monkeypatch.setattr(torch.backends, "disable_global_flags", lambda: None)  # the import's doing
@@ -212,7 +230,7 @@ def test_torchs_own_samples(kind, way, device, training, passes, monkeypatch):
         module = kind(*built.args, **built.kwargs).double().train(training)
         expected = results(module)
         passes.clear()
-        is_left = device == "cuda" and (kind is nn.LSTMCell or module.proj_size > 0)
+        is_left = device == "cuda" and (issubclass(kind, nn.RNNCellBase) or module.proj_size > 0)
         is_left &= way != "named"
         module.to(device).train(training or is_left)  # cuDNN has no backward pass in eval()
         assert_same(run_in(device if way == "named" else way, results, module), expected)
