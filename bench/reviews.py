@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import aalstm_absa
-from aalstm_absa.data.files import Dataset, read
-from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.app.data.files import Dataset, read
+from aalstm_absa.app.data.reading import ReadOptions
 
 
 def _joined(data: Dataset, count: int) -> Iterator[dict[str, object]]:

@@ -8,12 +8,12 @@ from .errors import InputError
 if TYPE_CHECKING:
     from aalstm_cuda import __version__ as __version__
 
-    from .api import evaluate, train
-    from .models.folder import load
-    from .models.inputs.encoding import Collator, encode
-    from .models.inputs.subwords import add_markers
-    from .models.model import Model
-    from .models.networks.aspect_classifier import AspectClassifier
+    from .app.api import evaluate, train
+    from .app.models.folder import load
+    from .app.models.model import Model
+    from .bert.classifier import AspectClassifier
+    from .bert.encoding import Collator, encode
+    from .bert.formats import add_markers
 
 __all__ = [
     "AspectClassifier",
@@ -29,15 +29,15 @@ __all__ = [
 
 # Imported on first use, so that the command can start without torch, and `nn` without the extra.
 _MODULES = {
-    "AspectClassifier": ".models.networks.aspect_classifier",
-    "Collator": ".models.inputs.encoding",
-    "Model": ".models.model",
+    "AspectClassifier": ".bert.pipeline",
+    "Collator": ".bert.encoding",
+    "Model": ".app.models.model",
     "__version__": "aalstm_cuda",
-    "add_markers": ".models.inputs.subwords",
-    "encode": ".models.inputs.encoding",
-    "evaluate": ".api",
-    "load": ".models.folder",
-    "train": ".api",
+    "add_markers": ".bert.formats",
+    "encode": ".bert.encoding",
+    "evaluate": ".app.api",
+    "load": ".app.models.folder",
+    "train": ".app.api",
 }
 
 

@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     try:
-        from .cli import run
+        from .app.cli import run
 
         run()
     except ModuleNotFoundError as error:

@@ -6,9 +6,9 @@ import pytest
 import torch
 from accelerate.state import AcceleratorState
 
-from aalstm_absa import cli
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
+from aalstm_absa.app import cli
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import ReadOptions
 
 from . import reviews
 

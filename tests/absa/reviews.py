@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 import openpyxl
 
-from aalstm_absa.data.example import Example
+from aalstm_absa.app.data.example import Example
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 TINY_ENCODER = "google/bert_uncased_L-2_H-128_A-2"

@@ -1,20 +1,20 @@
 """AspectClassifier among Hugging Face's tools, and its way to the command and back."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import get_args
 
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch.export import Dim
 from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments
 from transformers.integrations import hub_kernels
 
 from aalstm_absa import AspectClassifier, Collator, InputError, load
-from aalstm_absa.models.settings import Format, Head, Pooling
+from aalstm_absa.app.models.settings import Transformer
+from aalstm_absa.bert.formats import Format, Head, Pooling
 from examples import hf_trainer
 
 from . import reviews
@@ -57,10 +57,11 @@ def test_a_saved_model_keeps_its_format_and_predicts_the_same_everywhere(new, sm
 
     model.save_pretrained("saved")
     load("saved").save("folder")
-    for again in (AspectClassifier.from_pretrained(name) for name in ("saved", "folder")):
-        assert again.config.architecture == model.config.architecture
-        assert torch.equal(again(**batch_of(again)).logits, logits)
     for name in ("saved", "folder"):
+        again = AspectClassifier.from_pretrained(name)
+        assert torch.equal(again(**batch_of(again)).logits, logits)
+        expected = Transformer("transformer", format, pooling, head, str(small_encoder), 32)
+        assert load(name).description.architecture == expected
         found = [list(row["probabilities"].values()) for row in load(name).analyze(ROWS)]
         torch.testing.assert_close(torch.tensor(found), logits.softmax(1).detach())
         assert load(name).labels == ["Negative", "Positive"]
@@ -148,6 +149,8 @@ def test_what_cannot_be_made_or_opened(new, small_encoder):
         ({"labels": ["good", "Good"]}, "expected two or more that differ"),
         ({"format": "bert9"}, "format is 'bert9'"),
         ({"pooling": None}, "the pooling is None"),
+        ({"dropout": 2}, "dropout is 2"),
+        ({"max_length": "9"}, "max_length is '9'"),
         ({"task": "category", "format": "marker"}, "a category does not have"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -159,38 +162,6 @@ def test_what_cannot_be_made_or_opened(new, small_encoder):
         with pytest.raises(InputError, match=message):
             AspectClassifier.from_pretrained(folder)
 
-    def without_the_head(path):
-        save_file({k: v.clone() for k, v in load_file(path).items() if "head" not in k}, path)
-
-    def as_a_pickle(path):
-        torch.save(load_file(path), path.with_name("adapter_model.bin"))
-        path.unlink()
-
-    def as_a_shard(path):
-        index = {"metadata": {}, "weight_map": dict.fromkeys(load_file(path), "adapter_model.bin")}
-        path.with_name("model.safetensors.index.json").write_text(json.dumps(index))
-        as_a_pickle(path)
-
-    def naming_a_pickle(path):
-        named = {"transformers_weights": "adapter_model.bin"}
-        path.write_text(json.dumps(json.loads(path.read_text()) | named))
-
-    new().save_pretrained("shards", max_shard_size="2KB")
-    assert load("shards").labels == LABELS
-    new().save_pretrained("saved")
-    for index, (file, damage, message) in enumerate(
-        [
-            ("model.safetensors", without_the_head, "do not agree on the weight head"),
-            ("model.safetensors", as_a_pickle, "pickled weights are not loaded"),
-            ("model.safetensors", as_a_shard, "only safetensors files are loaded"),
-            ("config.json", naming_a_pickle, "only safetensors files are loaded"),
-            ("tokenizer.json", Path.unlink, "tokenizer.json: is missing"),
-        ]
-    ):
-        damage(Path(shutil.copytree("saved", str(index)), file))
-        with pytest.raises(InputError, match=message):
-            load(str(index))
-
 
 def test_a_saved_configuration_cannot_ask_for_a_kernel_from_the_hub(new, monkeypatch):
     for name in ("get_kernel", "get_kernel_hub", "_kernels_kernelize"):
@@ -199,7 +170,8 @@ def test_a_saved_configuration_cannot_ask_for_a_kernel_from_the_hub(new, monkeyp
     config, named = json.loads(Path("m/config.json").read_text()), "kernels-community/flash-attn2"
     config["attn_implementation"] = config["encoder_config"]["attn_implementation"] = named
     Path("m/config.json").write_text(json.dumps(config))
-    assert load("m").network.encoder.config._attn_implementation == "sdpa"
+    for model in (load("m").network, AutoModelForSequenceClassification.from_pretrained("m")):
+        assert model.encoder.config._attn_implementation == "sdpa"
 
 
 @pytest.mark.parametrize("onnx", [False, True])

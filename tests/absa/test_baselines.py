@@ -6,13 +6,13 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertModel
 
-from aalstm_absa.models.networks.aen import AEN, HEADS
-from aalstm_absa.models.networks.aoa import AOA
-from aalstm_absa.models.networks.asgcn import ASCNN, ASGCN
-from aalstm_absa.models.networks.iog import IOG
-from aalstm_absa.models.networks.lcf import LCF
-from aalstm_absa.models.networks.memnet import MemNet
-from aalstm_absa.models.recipes import RECIPES
+from aalstm_absa.app.models.networks.aen import AEN, HEADS
+from aalstm_absa.app.models.networks.aoa import AOA
+from aalstm_absa.app.models.networks.asgcn import ASCNN, ASGCN
+from aalstm_absa.app.models.networks.iog import IOG
+from aalstm_absa.app.models.networks.lcf import LCF
+from aalstm_absa.app.models.networks.memnet import MemNet
+from aalstm_absa.app.models.recipes import RECIPES
 
 SIZE, WORDS, CLASSES = 6, 30, 3
 # Each word's head, where the root is its own, and the aspect: inside, first and last.

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from aalstm_absa import load
-from aalstm_absa.explain.explanation import explain
-from aalstm_absa.explain.page import page as explanation_page
-from aalstm_absa.explain.tracing import aspect_gates
-from aalstm_absa.models.networks.transformer import logits_of
+from aalstm_absa.app.explain.explanation import explain
+from aalstm_absa.app.explain.page import page as explanation_page
+from aalstm_absa.app.explain.tracing import aspect_gates
+from aalstm_absa.app.models.predictor import logits_of
 from aalstm_cuda import AALSTM
 
 from . import reviews

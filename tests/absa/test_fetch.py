@@ -5,7 +5,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from aalstm_absa.data import fetch
+from aalstm_absa.app.data import fetch
 
 
 @pytest.fixture

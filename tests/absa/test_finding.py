@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import aalstm_absa
 from aalstm_absa import InputError, load
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.notes import Notes
-from aalstm_absa.data.sentences import sentences
-from aalstm_absa.predict.analysis import Analysis
-from aalstm_absa.training.progress import Progress
+from aalstm_absa.app.data.example import Example
+from aalstm_absa.app.data.sentences import sentences
+from aalstm_absa.app.models.analysis import Analysis
+from aalstm_absa.app.training.progress import Progress
+from aalstm_absa.text.notes import Notes
 
 from . import reviews
 from .conftest import same_weights
@@ -261,7 +261,7 @@ def test_fine_tuning_to_other_labels(trained, aalstm, tmp_path):
         ({"epochs": 0}, "epochs is 0"),
         ({"epochs": 1.5}, "epochs is 1.5"),
         ({"select": "best"}, "select is 'best'"),
-        ({"epoch": 1}, "--epoch does not apply"),
+        ({"epoch": 1}, "epoch=... does not apply"),
         ({"task": "terms"}, "the task is 'terms'"),
         ({"test": {"text": ["a"]}}, "got a dict"),
         ({"test": [3]}, "line 1: expected an object"),

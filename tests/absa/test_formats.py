@@ -11,10 +11,11 @@ from tokenizers import Tokenizer, models, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from aalstm_absa import Collator, InputError, add_markers, encode
-from aalstm_absa.data.example import Example, Parse
-from aalstm_absa.models.inputs.transformer import SubwordInputs
-from aalstm_absa.models.inputs.trees import relations_to_aspect
-from aalstm_absa.models.settings import Format, Transformer
+from aalstm_absa.app.data.example import Example, Parse
+from aalstm_absa.app.models.inputs.transformer import SubwordInputs
+from aalstm_absa.app.models.inputs.trees import relations_to_aspect
+from aalstm_absa.app.models.settings import Transformer
+from aalstm_absa.bert.formats import Format
 
 TEXT, ASPECT = "The tiramisu tart is ok.", "tiramisu tart"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from aalstm_absa.models import keys, settings
-from aalstm_absa.reproduce.runs import Plan
-from aalstm_absa.reproduce.tables import rows_of
+from aalstm_absa.app.models import keys, settings
+from aalstm_absa.app.reproduce.runs import Plan
+from aalstm_absa.app.reproduce.tables import rows_of
 
 
 @pytest.mark.parametrize(

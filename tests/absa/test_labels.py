@@ -5,10 +5,11 @@ import json
 import pytest
 
 from aalstm_absa import InputError
-from aalstm_absa.data.files import read
-from aalstm_absa.data.labels import label_name, with_class_names
-from aalstm_absa.data.reading import ReadOptions
-from aalstm_absa.predict.evaluation import robustness
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.labels import with_class_names
+from aalstm_absa.app.data.reading import ReadOptions
+from aalstm_absa.app.evaluation import robustness
+from aalstm_absa.text.labels import label_name
 
 from . import reviews
 from .reviews import notes

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from aalstm_absa import load
-from aalstm_absa.data.example import Example, Parse
-from aalstm_absa.models.inputs.alignment import head_tokens
-from aalstm_absa.models.recipes import RECIPES
-from aalstm_absa.models.settings import Recurrent, needs_span
+from aalstm_absa.app.data.example import Example, Parse
+from aalstm_absa.app.models.inputs.alignment import head_tokens
+from aalstm_absa.app.models.recipes import RECIPES
+from aalstm_absa.app.models.settings import Recurrent, needs_span
 from aalstm_absa.nn.pooling import distances_from_aspect
 
 from . import reviews
@@ -87,9 +87,8 @@ def test_prediction_reads_a_sentence_once_for_all_its_aspects(train, model):
     train("--model", model, "--epochs", 1)
     classifier, sizes, text, aspects = load("model"), [], "tea great soup awful", ["tea", "soup"]
     alone = [classifier.predict(text, aspect)[0]["probabilities"] for aspect in aspects]
-    classifier.network.encoder.layer.register_forward_pre_hook(
-        lambda _, arguments: sizes.append(len(arguments[0]))
-    )
+    forward = (layer := classifier.network.encoder.layer).forward  # a hook would stop the sharing
+    layer.forward = lambda words, **more: sizes.append(len(words)) or forward(words, **more)
     found = [each["probabilities"] for each in classifier.predict(text, aspects)]
     assert found == [pytest.approx(each, abs=1e-6) for each in alone]
     assert sizes == [2 if model in ("lstm-concat", "atae-aa") else 1]

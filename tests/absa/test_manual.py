@@ -68,9 +68,16 @@ def check_the_python_page(small_encoder):
         exec(code, names := {})
         return names
 
-    loop, trainer, command, _, export, formats = map(run, blocks("docs/absa-python.md", "python"))
+    pages = map(run, blocks("docs/absa-python.md", "python"))
+    loop, trainer, piped, lora, command, _, export, encoder_export, formats = pages
     assert loop["logits"].shape == (2, 3)
-    assert load("tuned").network.config.architecture == trainer["model"].config.architecture
+    assert load("tuned").network.config.format == trainer["model"].config.format == "aabert2"
+    (predicted,) = load("tuned").predict("The soup was great.", "soup")
+    assert piped["answer"]["label"] == predicted["label"]
+    assert load("merged").labels == lora["model"].config.labels
+    model, batch = encoder_export["model"], encoder_export["batch"]
+    logits = encoder_export["program"].module()(**batch).logits
+    assert logits.allclose(model.network(**batch).logits, atol=1e-6)
     assert [(row["aspect"], row["label"]) for row in command["rows"]] == [
         ("bread", "negative"),
         ("music", "positive"),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aalstm_absa import load
-from aalstm_absa.data.mentions import mentions, spells
+from aalstm_absa.text.mentions import mentions, spells
 
 from . import reviews
 from .reviews import jsonl, notes

@@ -1,14 +1,16 @@
-"""What release 0.1 stored opens, and resumes. format_1/ is its work: never write it again."""
+"""What earlier releases stored opens, and resumes. Never write format_1/ again."""
 
 import json
+import pickle
 import shutil
 
 import pytest
+import torch
 
 from aalstm_absa import load
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import Notes, ReadOptions
-from aalstm_absa.training.progress import Progress
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import Notes, ReadOptions
+from aalstm_absa.app.training.progress import Progress
 
 from .reviews import FORMAT_1
 
@@ -58,3 +60,17 @@ def test_a_run_ends_as_it_would_have(aalstm, monkeypatch, name, options):
     history = (model.finder or model).description.training["history"]
     expected = json.loads((FORMAT_1 / name / "losses.json").read_text())
     assert [epoch["loss"] for epoch in history] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_network_that_was_pickled_under_release_0_2():
+    stored = torch.load(FORMAT_1 / "pickled.pt", weights_only=False)
+    torch.testing.assert_close(stored["network"](**stored["batch"]), stored["logits"])
+    for module, name in (
+        ("networks.aspect_classifier", "AspectClassifier"),
+        ("networks.aspect_classifier", "AspectConfig"),
+        ("inputs.encoding", "Collator"),
+        ("inputs.subwords", "Layout"),
+        ("inputs.words", "WordInputs"),
+        ("classifier", "Classifier"),
+    ):
+        assert pickle.loads(f"caalstm_absa.models.{module}\n{name}\n.".encode()).__name__ == name

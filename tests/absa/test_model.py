@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from aalstm_absa import InputError, load
-from aalstm_absa.models.networks.transformer import logits_of
+from aalstm_absa import InputError, load, train
+from aalstm_absa.app.models.predictor import logits_of
 
 from .reviews import FORMAT_1
 
@@ -55,3 +55,36 @@ def test_the_repr_and_a_batch_that_cannot_be_made():
     ]:
         with pytest.raises(InputError, match=message):
             model.batch(texts, aspects)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "ending"),
+    [
+        ([{"said": "tea"}], {}, "name it with columns={'text': ...}"),
+        (
+            [{"text": "tea"}],
+            {},
+            "give aspects=..., or use a model that was trained with find_aspects=True",
+        ),
+        (["tea"], {"find_aspects": True}, "train one with find_aspects=True"),
+        (["tea"], {"ignore": "( --keep"}, "ignore='( --keep' is not a regular expression"),
+    ],
+)
+def test_errors_in_python_name_its_keywords(rows, options, ending):
+    with pytest.raises(InputError) as error:
+        load(FORMAT_1 / "ian").analyze(rows, **options)
+    assert ending in str(error.value)
+
+
+def test_errors_of_training_name_keywords_in_python_and_flags_in_the_command(aalstm, files):
+    for options, flags, keywords in [
+        ({"select": "test"}, "--select test needs --test", "select='test' needs test=..."),
+        ({"model": "iog"}, "needs --task opinion", "needs task='opinion'"),
+        ({"max_length": 9}, "--max-length does not", "max_length=... does not"),
+    ]:
+        ((name, value),) = options.items()
+        given = "--train", "train.csv", "--out", "m", "--" + name.replace("_", "-"), value
+        assert flags in aalstm("train", *given, fails=True).err
+        with pytest.raises(InputError) as error:
+            train("train.csv", "m", **options)
+        assert keywords in str(error.value)

@@ -63,6 +63,39 @@ def test_every_weight_is_used_and_no_size_depends_on_a_value(kind, options):
     model.train().to("meta")(*(each.to("meta") for each in inputs)).sum().backward()
 
 
+@pytest.mark.parametrize("aware", [True, False])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("part", ["dropout", "words", "encoder.layer"])
+def test_equal_rows_share_work_only_if_nothing_sets_them_apart(kind, aware, part):
+    model = built(kind, aspect_aware=aware)
+    inputs = [each.repeat_interleave(2, 0) for each in padded_batch(2, 5, 2)]
+
+    def noisy(values):
+        return values + torch.randn(values.shape)
+
+    if part == "dropout":  # Monte Carlo dropout
+        model.dropout.train()
+    elif part == "words":
+        model.words.register_forward_hook(lambda _, __, words: noisy(words))
+    else:
+        model.encoder.layer.register_forward_pre_hook(lambda _, given: noisy(given[0]))
+    torch.manual_seed(0)
+    expected = model(*inputs)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        torch.testing.assert_close(model(*inputs), expected)
+
+
+@torch.no_grad()
+def test_equal_rows_keep_their_own_tangents():
+    encoder, mask = built(LastState).encoder, torch.ones(2, 3, dtype=torch.bool)
+    size = encoder.layer.input_size
+    words, tangent = torch.randn(1, 3, size).repeat(2, 1, 1), torch.zeros(2, 3, size)
+    tangent[1] = 1
+    _, found = torch.func.jvp(lambda x: encoder(x, mask, words[:, 0])[1], (words,), (tangent,))
+    assert found.any(1).tolist() == [False, True]
+
+
 @pytest.mark.parametrize(("kind", "options"), FORMS)
 def test_an_exported_model_agrees_at_other_sizes(kind, options):
     model, count = built(kind, **options), options["num_categories"]

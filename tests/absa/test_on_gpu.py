@@ -9,12 +9,12 @@ from transformers.integrations import hub_kernels
 
 import aalstm_absa
 from aalstm_absa import InputError, load
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
-from aalstm_absa.explain.explanation import explain
-from aalstm_absa.models.families import FAMILIES
-from aalstm_absa.models.recipes import recipe_named
-from aalstm_absa.models.settings import Recurrent
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import ReadOptions
+from aalstm_absa.app.explain.explanation import explain
+from aalstm_absa.app.models.families import FAMILIES
+from aalstm_absa.app.models.recipes import recipe_named
+from aalstm_absa.app.models.settings import Recurrent
 from aalstm_absa.nn import ATAE, IAN, RAM, LastState
 from examples import hf_trainer
 

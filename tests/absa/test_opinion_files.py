@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aalstm_absa import InputError
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.opinions import runs, tags_of
+from aalstm_absa.app.data.example import Example
+from aalstm_absa.app.data.opinions import runs, tags_of
 
 from . import reviews
 from .test_readers import SAVED

@@ -12,8 +12,8 @@ import openpyxl
 import pytest
 
 from aalstm_absa import InputError
-from aalstm_absa.io import output
-from aalstm_absa.io.storage import write_page
+from aalstm_absa.app.io import output
+from aalstm_absa.app.io.storage import write_page
 
 from . import reviews
 from .reviews import jsonl

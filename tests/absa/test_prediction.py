@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from aalstm_absa import InputError, load
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.reading import Notes
+from aalstm_absa.app.data.example import Example
+from aalstm_absa.app.data.reading import Notes
 
 from ..helpers import native
 
@@ -107,7 +107,7 @@ def test_the_scores(train, aalstm, tmp_path, monkeypatch):
     (tmp_path / "gold.csv").write_text("\n".join(["text,aspect,label", *rows]))
     answers = torch.tensor([[0.0, 1], [0, 1], [1, 0], [1, 0]])
     monkeypatch.setattr(
-        "aalstm_absa.models.classifier.Classifier.probabilities", lambda *_: answers
+        "aalstm_absa.app.models.classifier.Classifier.probabilities", lambda *_: answers
     )
     (scores,) = aalstm("evaluate", "model", "gold.csv", "--json").records
     assert (scores["accuracy"], scores["macro_f1"]) == pytest.approx((75, (80 + 200 / 3) / 2))

@@ -12,13 +12,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from aalstm_absa import InputError, load
-from aalstm_absa.data.cleaning import plain_text, prepared, without_markup
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
-from aalstm_absa.data.sentences import sentences
-from aalstm_absa.data.terms import words_within
-from aalstm_absa.models.migrations import early_search
+from aalstm_absa.app.data.example import Example, prepared
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import ReadOptions
+from aalstm_absa.app.data.sentences import sentences
+from aalstm_absa.app.data.terms import words_within
+from aalstm_absa.app.models.migrations import early_search
+from aalstm_absa.text.cleaning import plain_text, without_markup
 
 from .reviews import FORMAT_1, jsonl, notes
 from .test_manual import blocks

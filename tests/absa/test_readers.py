@@ -8,9 +8,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from aalstm_absa import InputError
-from aalstm_absa.data import json_values
-from aalstm_absa.data.example import LONGEST_TEXT, Example
-from aalstm_absa.data.source import LONGEST_RECORD
+from aalstm_absa.app.data import json_values
+from aalstm_absa.app.data.example import Example
+from aalstm_absa.app.data.source import LONGEST_RECORD
+from aalstm_absa.text.spans import LONGEST_TEXT
 
 from . import reviews as r
 from .reviews import notes

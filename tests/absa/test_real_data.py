@@ -5,11 +5,11 @@ from collections import Counter
 import pooch
 import pytest
 
-from aalstm_absa.data.fetch import sources
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
-from aalstm_absa.predict.evaluation import robustness
-from aalstm_absa.reproduce.tables import DATASETS
+from aalstm_absa.app.data.fetch import sources
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import ReadOptions
+from aalstm_absa.app.evaluation import robustness
+from aalstm_absa.app.reproduce.tables import DATASETS
 
 
 def counts(path, task="term"):

@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from aalstm_absa.io import output, pages
-from aalstm_absa.report import dates, sides
+from aalstm_absa.app.io import output, pages
+from aalstm_absa.app.report import dates, sides
 
 from ..helpers import native
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aalstm_absa.data.notes import Notes
+from aalstm_absa.app.report.groups import grouping
 from aalstm_absa.errors import InputError
-from aalstm_absa.report.groups import grouping
+from aalstm_absa.text.notes import Notes
 
 
 def groups(values, *formats, notes=None):

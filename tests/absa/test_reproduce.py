@@ -3,10 +3,10 @@ import statistics
 
 import pytest
 
-from aalstm_absa.models.recipes import RECIPES, TAGGER_RECIPES, twins_of
-from aalstm_absa.reproduce import report, runs
-from aalstm_absa.reproduce.comparison import gain
-from aalstm_absa.reproduce.tables import DATASETS, TABLES, TEST_FILES, all_rows, rows_of
+from aalstm_absa.app.models.recipes import RECIPES, TAGGER_RECIPES, twins_of
+from aalstm_absa.app.reproduce import report, runs
+from aalstm_absa.app.reproduce.comparison import gain
+from aalstm_absa.app.reproduce.tables import DATASETS, TABLES, TEST_FILES, all_rows, rows_of
 
 
 def test_every_row_names_a_model_and_its_data():

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aalstm_absa import InputError
-from aalstm_absa.cli import perturb
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.reading import Notes
-from aalstm_absa.models.classifier import Classifier
-from aalstm_absa.perturb.edits import edited
-from aalstm_absa.perturb.reversal import reversal
-from aalstm_absa.perturb.variants import Settings, with_variants
-from aalstm_absa.perturb.wordnet import DEBIAN_FOLDER, Lexicon, read_lexicon
+from aalstm_absa.app.cli import perturb
+from aalstm_absa.app.data.example import Example
+from aalstm_absa.app.data.reading import Notes
+from aalstm_absa.app.models.classifier import Classifier
+from aalstm_absa.app.perturb.edits import edited
+from aalstm_absa.app.perturb.reversal import reversal
+from aalstm_absa.app.perturb.variants import Settings, with_variants
+from aalstm_absa.app.perturb.wordnet import DEBIAN_FOLDER, Lexicon, read_lexicon
 
 from . import reviews
 

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aalstm_absa import load
-from aalstm_absa.data.example import Example
-from aalstm_absa.data.reading import Notes
-from aalstm_absa.models.inputs.alignment import NO_TOKEN, first_tokens, word_spans
-from aalstm_absa.models.inputs.words import located_words, words_of
-from aalstm_absa.models.model import IGNORED
-from aalstm_absa.models.recipes import TAGGER_RECIPES
-from aalstm_absa.models.tagger import Tagger
-from aalstm_absa.reproduce import runs
+from aalstm_absa.app.data.example import Example
+from aalstm_absa.app.data.reading import Notes
+from aalstm_absa.app.models.inputs.alignment import NO_TOKEN, first_tokens, word_spans
+from aalstm_absa.app.models.inputs.words import located_words, words_of
+from aalstm_absa.app.models.predictor import IGNORED
+from aalstm_absa.app.models.recipes import TAGGER_RECIPES
+from aalstm_absa.app.models.tagger import Tagger
+from aalstm_absa.app.reproduce import runs
 
 from . import reviews
 

@@ -14,14 +14,14 @@ from safetensors.torch import load_file
 
 import aalstm_absa
 from aalstm_absa import InputError, load
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import ReadOptions
-from aalstm_absa.models import saving
-from aalstm_absa.models.finder import TermFinder
-from aalstm_absa.models.recipes import RECIPES
-from aalstm_absa.training import loop
-from aalstm_absa.training.batches import shuffled_batches, split_by_sentence
-from aalstm_absa.training.loop import rate_share
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import ReadOptions
+from aalstm_absa.app.models import saving
+from aalstm_absa.app.models.finder import TermFinder
+from aalstm_absa.app.models.recipes import RECIPES
+from aalstm_absa.app.training import loop
+from aalstm_absa.app.training.batches import shuffled_batches, split_by_sentence
+from aalstm_absa.app.training.loop import rate_share
 
 from ..helpers import native
 from . import reviews
@@ -233,7 +233,8 @@ def stopped(train, monkeypatch):
     def run(*options):
         with monkeypatch.context() as patch:
             patch.setattr(
-                "aalstm_absa.models.saving.replace_model", lambda *_: (_ for _ in ()).throw(Killed)
+                "aalstm_absa.app.models.saving.replace_model",
+                lambda *_: (_ for _ in ()).throw(Killed),
             )
             with pytest.raises(Killed):
                 train(*options)

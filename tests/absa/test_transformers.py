@@ -9,10 +9,10 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.integrations import hub_kernels
 
 from aalstm_absa import InputError, Model, encode, load
-from aalstm_absa.data.files import read
-from aalstm_absa.data.reading import Notes, ReadOptions
-from aalstm_absa.models.recipes import RECIPES
-from aalstm_absa.models.settings import DEFAULT_PARSER, Transformer
+from aalstm_absa.app.data.files import read
+from aalstm_absa.app.data.reading import Notes, ReadOptions
+from aalstm_absa.app.models.recipes import RECIPES
+from aalstm_absa.app.models.settings import DEFAULT_PARSER, Transformer
 
 from . import reviews
 from .conftest import same_weights
@@ -74,7 +74,7 @@ def test_a_stopped_run_resumes(train, tmp_path, monkeypatch):
     options = "meanpool-marker", "--epochs", 2, "--batch-size", 4, "--learning-rate", 1e-3
     train(*options, "--out", "whole")
     with monkeypatch.context() as patch:
-        patch.setattr("aalstm_absa.training.progress.Progress.end_epoch", lambda *_: 1 / 0)
+        patch.setattr("aalstm_absa.app.training.progress.Progress.end_epoch", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(*options)
     assert "resuming after epoch 1" in train(*options).err
@@ -139,7 +139,7 @@ def test_roberta_has_two_positions_fewer_than_it_says(train, from_hub):
 
 def test_a_hub_model_without_safetensors_is_refused_before_it_is_asked_for(train, monkeypatch):
     asked = []
-    monkeypatch.setattr("aalstm_absa.models.networks.pretrained.has_file", lambda *_: False)
+    monkeypatch.setattr("aalstm_absa.bert.pretrained.has_file", lambda *_: False)
     monkeypatch.setattr(AutoModel, "from_pretrained", lambda *given, **_: asked.append(given))
     assert "pickled weights are not loaded" in train("bert0-cls", fails=True).err
     assert not asked
@@ -168,7 +168,7 @@ def test_a_word_is_its_first_subword(train, tmp_path):
 def test_a_model_records_its_parser(train):
     train("rgat-bert1")
     assert json.loads(Path("model/model.json").read_text())["architecture"]["parser"] == "file"
-    with pytest.raises(InputError, match="train with --parser en_core_web_sm"):
+    with pytest.raises(InputError, match="train with parser='en_core_web_sm'"):
         load("model").predict("tea great", "tea")
     missing = train("rgat-bert1", "--parser", "xx_absent", "--out", "other", fails=True)
     assert "python -m spacy download xx_absent" in missing.err

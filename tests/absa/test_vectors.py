@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aalstm_absa import InputError
-from aalstm_absa.data.vectors import read_vectors
-from aalstm_absa.models.inputs.words import split_words
+from aalstm_absa.app.data.vectors import read_vectors
+from aalstm_absa.app.models.inputs.words import split_words
 
 TEXT = "Tea 1 2\nat home 3 4\nat 5 6\ntea 7 8\nPie 9 10\nlast 11 12\n"
 BINARY = b"4 2\n" + b"".join(

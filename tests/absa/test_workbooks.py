@@ -8,8 +8,8 @@ import openpyxl
 import pytest
 
 from aalstm_absa import InputError
-from aalstm_absa.data import xlsx
-from aalstm_absa.data.example import Example
+from aalstm_absa.app.data import xlsx
+from aalstm_absa.app.data.example import Example
 
 from . import reviews
 from .reviews import notes, workbook

@@ -56,10 +56,8 @@ class ATAE(RecurrentModel):
     ) -> Tensor:
         words, mask = self._embed(input_ids)
         aspect = self._aspect_vector(aspect_ids)
-        if self.concatenate_aspect:
-            states, last = self.encoder(concatenated(words, aspect), mask, aspect)
-        else:
-            states, last = self.encoder(words, mask, aspect, input_ids)
+        read = concatenated(words, aspect) if self.concatenate_aspect else words
+        states, last = self.encoder(read, mask, aspect)
         attended = self.attention(states, mask, self.attention.keys(states, mask), aspect)
         sentence = torch.tanh(self.combine(torch.cat([attended, last], 1)))
         logits: Tensor = self.output(self.dropout(sentence))

@@ -57,7 +57,7 @@ class IAN(RecurrentModel):
             aspect = masked_mean(term, term_mask)
         else:
             aspect = self._aspect_vector(aspect_ids)
-        states, _ = self.encoder(words, mask, aspect, input_ids)
+        states, _ = self.encoder(words, mask, aspect)
         parts = [self.attention(states, mask, aspect)]
         if self.categories is None:
             parts.append(self.term_attention(term, term_mask, masked_mean(states, mask)))

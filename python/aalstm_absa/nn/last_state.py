@@ -59,6 +59,6 @@ class LastState(RecurrentModel):
             _, last = self.encoder(concatenated(words, aspect), mask, aspect)
         else:
             given = self._aspect_vector(aspect_ids) if self.aspect_aware else None
-            _, last = self.encoder(words, mask, given, input_ids)
+            _, last = self.encoder(words, mask, given)
         logits: Tensor = self.output(self.dropout(last))
         return logits

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 from torch.nn.functional import pad
 
 from aalstm_cuda import AALSTM, LSTM
@@ -35,24 +36,29 @@ class Encoder(nn.Module):
             else AALSTM(*sizes, batch_first=True, bidirectional=both_ways, aspect_size=aspect_size)
         )
 
-    def forward(
-        self, words: Tensor, mask: Tensor, aspect: Tensor | None, input_ids: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, words: Tensor, mask: Tensor, aspect: Tensor | None) -> tuple[Tensor, Tensor]:
         """All states, zero past each end, and each sentence's last, (B, H).
 
-        Give `input_ids` if they alone decide `words`. In prediction, neighbouring rows that have
-        the same ids, as a sentence's aspects do, then share the work on them.
+        In prediction, neighbouring rows with equal vectors, as a sentence's aspects have, share
+        the work on them.
         """
         lengths, index = mask.sum(1), None
-        is_predicting = not (self.training or torch.is_grad_enabled())
-        if input_ids is not None and is_predicting and can_select(mask) and len(mask) > 1:
-            is_new = pad((input_ids[1:] != input_ids[:-1]).any(1), (1, 0), value=True)
+        if can_select(mask) and self._reads_only_values(words) and len(mask) > 1:
+            differs = (words[1:] != words[:-1]).flatten(1).any(1) | (lengths[1:] != lengths[:-1])
+            is_new = pad(differs, (1, 0), value=True)
             words, lengths, index = words[is_new], lengths[is_new], is_new.cumsum(0) - 1
         if isinstance(self.layer, AALSTM):
             states, (last, _) = self.layer(words, aspect=aspect, lengths=lengths, input_index=index)
             return states, last[0]
         states, (last, _) = self.layer(words, lengths=lengths)
         return (states, last[0]) if index is None else (states[index], last[0, index])
+
+    def _reads_only_values(self, words: Tensor) -> bool:
+        """A gradient, a tangent, `vmap` or a hook could treat equal rows differently."""
+        if self.training or torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+            return False
+        is_hooked = self.layer._forward_hooks or self.layer._forward_pre_hooks
+        return not is_hooked and unpack_dual(words).tangent is None
 
 
 class AdditiveAttention(nn.Module):

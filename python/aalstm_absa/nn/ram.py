@@ -38,7 +38,7 @@ class RAM(RecurrentModel):
         lengths = mask.sum(1, keepdim=True)
         _check_span(aspect_span, lengths)
         aspect = self._aspect_vector(aspect_ids)
-        states, _ = self.encoder(words, mask, aspect, input_ids)
+        states, _ = self.encoder(words, mask, aspect)
         offsets = (distances_from_aspect(aspect_span, mask) / lengths).unsqueeze(2)
         offsets = offsets.to(words.dtype)
         memory = torch.cat([(1 - offsets.abs()) * states, offsets], 2)  # (B, T, 2H + 1)

@@ -1,0 +1,1 @@
+"""The `aalstm` command, and all that only it needs. The wrappers never import this."""

@@ -1,0 +1,1 @@
+"""Examples, markup and mentions, which the wrappers and the command must treat alike."""
