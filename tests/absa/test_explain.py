@@ -160,3 +160,18 @@ def test_the_footer_explains_only_what_is_on_the_page(fields, added, expected):
     text = Page(explanation_page("m", [found | fields]).partition("</style>")[2]).text
     assert {word for word in ("underlined", "italics", "Grey") if word in text} == expected
     assert ("a probability of over 99%" in text) == ("opinions" not in fields)
+
+
+def test_forced_colours_do_not_reach_the_paper(aalstm, tmp_path):
+    aalstm(
+        "explain",
+        reviews.FORMAT_1 / "ian",
+        "--text",
+        "tea great",
+        "--aspect",
+        "tea",
+        "--html",
+        "a.html",
+    )
+    html = (tmp_path / "a.html").read_text()
+    assert html.count("(forced-colors:") == html.count("screen and (forced-colors:") > 0

@@ -78,10 +78,9 @@ def test_the_counts_the_ranking_and_the_quotes(report, format):
         in page.text
     )
     assert "A 9 9 0 +100% B (worst) 5 1 4 -60%" in page.text
-    assert (
-        "dish The [dishes] was there negative, B -[Dishes]? Dishes to die for positive, B"
-        in page.text
-    )
+    assert "dish The [dishes] was there negative, B -[Dishes]? Dishes to die for pos" in page.text
+    assert "of the texts. An aspect is a thing" in page.text
+    assert "A plural is counted with its singular." in page.text
 
 
 def many(counts, column="shop"):
@@ -174,8 +173,53 @@ def test_the_columns_are_the_aspects_named_as_problems(report):
     counts = {(each, "negative", shop): 2 for each in common for shop in "ABC"}
     counts |= {("view", "positive", shop): 9 for shop in "ABC"} | {("lift", "negative", "C"): 5}
     _, page = report(many(counts), "--by", "shop")
-    assert "most often about lift (5), bread (2), cake (2)." in page.text
+    assert "exceed the others' on lift. This list leaves out 12 of its 17 complaints." in page.text
     assert "not mentioned. shop bread cake jam pie soup lift C (worst)" in page.text
+
+
+def test_the_worst_group_is_known_by_where_it_differs(report):
+    counts = {("service", "negative", shop): 40 for shop in "AB"}
+    counts |= {("service", "negative", "C"): 44, ("soup", "negative", "A"): 1}
+    counts |= {(dish, "positive", shop): 10 for dish in ("soup", "pie") for shop in "AB"}
+    counts |= {("soup", "negative", "C"): 12, ("pie", "negative", "C"): 6}
+    surer = prediction("soup", "negative", "soup elsewhere", 1, shop="B")
+    _, page = report([*many(counts), surer], "--by", "shop")
+    apart = page.text.partition("What sets C apart")[2].partition("By shop")[0]
+    assert "the others' on soup and pie. This list leaves out 44 of its 62 complaints." in apart
+    assert "soup 12 complaints, where the others have 1 in as many mentions" in apart
+    assert re.findall(r"\[(\w+)\] negative (\w)", apart) == [("soup", "C")] * 2 + [("pie", "C")] * 2
+    assert "elsewhere" not in apart
+
+
+def test_a_worst_group_whose_complaints_are_spread_is_still_quoted(report):
+    counts = {(f"dish{n}", "negative", "C"): 1 for n in range(6)} | {("tea", "positive", "A"): 6}
+    _, page = report(many(counts), "--by", "shop")
+    assert re.search(r"No one aspect stands out.*\[dish\d\] negative C.*By shop", page.text)
+
+
+def test_no_sentence_is_quoted_twice(report):
+    texts = [f"Cold soup and tea {n}" for n in range(5)]
+    rows = [prediction(x, "negative", text, shop="B") for text in texts for x in ("soup", "tea")]
+    _, page = report(rows + many({("jam", "positive", "A"): 9}), "--by", "shop")
+    assert sorted(re.findall(r"Cold \S+ and \S+ (\d)", page.text)) == [*"01234"]
+
+
+@pytest.mark.parametrize(
+    ("values", "by", "first", "order"),
+    [
+        (["Dock", "Hill"], "key", "What sets Hill apart", "from the most mentioned to the least"),
+        (["1", "2"], "key", "What sets 2 apart", "in the order of their values"),
+        (["2025-01", "2025-02"], "month", "over time", "from the earliest month"),
+    ],
+)
+def test_the_answer_comes_first(report, values, by, first, order):
+    rows = many({("tea", "positive", values[0]): 5, ("tea", "negative", values[1]): 5}, "key")
+    _, page = report(rows, "--by", "key")
+    assert f"<title>What the reviews say, by {by}</title>" in page.html
+    assert page.html.index("</h2>") < page.html.index("<table")
+    assert page.text.index(first) < page.text.index(order) < page.text.index("Most mentioned")
+    assert page.text.count("Net is the percentage") == 1
+    assert "<title>Spring</title>" in report(rows, "--by=key", "--title=Spring")[1].html
 
 
 def test_the_page_says_why_a_small_group_is_not_the_worst(report):
@@ -250,7 +294,11 @@ def test_very_many_labels_are_all_counted(report):
 def test_bars_keep_their_colour_in_print_and_under_forced_colours(report):
     style = report(labelled(["negative"]))[1].style
     assert re.search(r"@media print {\s*\.negative { background: #\w{6}; }", style)
-    assert re.search(r"forced-colors: active\) {\s*\.bar, i,[^}]*forced-color-adjust: none", style)
+    assert re.search(r"screen and .forced-colors: active. {\s*\.bar, i,[^}]*adjust: none", style)
+    assert re.search(
+        r"mark { background: none; color: CanvasText; forced-color-adjust: none", style
+    )
+    assert re.search(r"print {\s*:root {[^}]*forced-color-adjust: none; color: #000; back", style)
 
 
 def test_long_names_break_and_wide_tables_wrap_sooner(report):
@@ -271,9 +319,9 @@ def test_the_worst_group_is_never_hidden_and_its_problem_is_quoted(report):
         (f"dish{n}", "negative", f"shop {n + k}"): 1 for n in range(6) for k in (10, 20, 30, 40)
     }
     _, page = report(many(counts | {("lift", "negative", "Quay"): 3}), "--by", "shop")
-    assert "3 of its 3 mentions are negative. Its complaints are most often about lift" in page.text
+    assert "the others' on lift. That covers all its complaints." in page.text
     assert "Quay (worst) 3 0 3 -100% The table leaves out 10 smaller groups" in page.text
-    assert "lift [lift] negative Quay 2 negative, Quay" in page.text
+    assert "0 in as many mentions [lift] negative Quay 2 negative, Quay" in page.text
 
 
 def test_dates_and_times_reach_the_grouping_whole(report):

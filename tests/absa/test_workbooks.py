@@ -2,13 +2,14 @@
 
 import datetime
 import io
+import re
 import zipfile
 
 import openpyxl
 import pytest
 
-from aalstm_absa import InputError
-from aalstm_absa.app.data import xlsx
+from aalstm_absa import InputError, load
+from aalstm_absa.app.data import workbooks
 from aalstm_absa.app.data.example import Example
 
 from . import reviews
@@ -24,7 +25,7 @@ def test_the_sheet_with_a_header_is_read(parse):
     assert "sheet 'Sheet2' read" in notes(data)
     rows = [["id", "text", "aspect", "label"], [datetime.date(2025, 3, 1), "a_x000D_\nb", "b", 5.0]]
     assert parse(workbook(rows)).examples == [Example("a\r\nb", "b", (3, 4), "5", "2025-03-01")]
-    with pytest.raises(InputError, match="no sheet has"):
+    with pytest.raises(InputError, match="no sheet of 'Sheet' has"):
         parse(workbook())
 
 
@@ -86,47 +87,152 @@ def test_what_holds_no_data_stops_nothing(parse, part):
 
 
 def test_dates_that_count_from_1904(parse):
-    content = edited(DATED, ("<bookViews>", '<workbookPr date1904="1"/><bookViews>'))
+    content = edited(DATED, ("<workbookPr", '<workbookPr date1904="1"'))
     assert parse(content).examples[0].id == "2029-03-02"
 
 
 def test_shared_strings_formulas_and_cells_without_addresses(parse):
-    runs = '<r><rPr><sz val="big"/></rPr><t>Hot </t></r><r><t>tea</t></r><rPh><t>tee</t></rPh>'
+    runs = '<r><rPr><sz val="big"/></rPr><t xml:space="preserve">Hot </t></r><r><t>tea</t></r>'
+    runs += "<rPh><t>tee</t></rPh>"
     row = '<c t="s"><v>1</v></c><c t="str"><f>RIGHT(A2,3)</f><v>tea</v></c><c t="b"><v>1</v></c>'
-    link = '<Relationship Id="s" Type="a/sharedStrings" Target="strings.xml"/></Relationships>'
-    saved = io.BytesIO(edited(with_rows(f"<row>{row}</row>"), ("</Relationships>", link)))
+    saved = io.BytesIO(with_rows(f"<row>{row}</row>"))
     with zipfile.ZipFile(saved, "a") as archive:
-        archive.writestr("xl/strings.xml", f"<sst><si/><si>{runs}</si></sst>")
+        archive.writestr("xl/sharedStrings.xml", f"<sst><si><t/></si><si>{runs}</si></sst>")
     assert parse(saved.getvalue()).examples == [Example("Hot tea", "tea", (4, 7), "true")]
 
 
+def inline(*texts):
+    return "".join(f'<c t="inlineStr"><is><t>{text}</t></is></c>' for text in texts)
+
+
 @pytest.mark.parametrize(
-    ("change", "cause"),
+    "cell",
     [
-        (("<worksheet ", '<!DOCTYPE w [<!ENTITY e "e">]><worksheet '), "XML with a DTD"),
-        (("</row>", "</row>" + "<a>" * 200), "nested too deeply"),
-        (("</worksheet>", ""), "no element found"),
+        "<v>Hot tea</v><is><t>Hot tea</t></is>",
+        '<is><t>Hot tea</t><rPh sb="0" eb="3"><t>hotto</t></rPh></is>',
+        '<is><t>Hot tea</t><rPh sb="0" eb="3"><r><t>hotto</t></r></rPh></is>',
+    ],
+    ids=["with a value too", "with a pronunciation", "with one in runs"],
+)
+def test_an_inline_text_is_read_once(parse, cell):
+    content = with_rows(f'<row><c t="inlineStr">{cell}</c>{inline("tea", "yes")}</row>')
+    assert parse(content).examples == [Example("Hot tea", "tea", (4, 7), "yes")]
+
+
+@pytest.mark.parametrize(("old", "new"), [("xl/", ""), ("/", "\\")], ids=["root", "backslashes"])
+def test_parts_under_other_names(parse, old, new):
+    source = zipfile.ZipFile(io.BytesIO(DATED if new else edited(DATED, (old, new))))
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name.replace(old, new), source.read(name))
+    assert parse(saved.getvalue()).examples == parse(DATED).examples
+
+
+@pytest.mark.parametrize("format", [14, 31, 57, 58])
+def test_asian_date_formats(parse, format):
+    content = edited(DATED, ('<xf numFmtId="164"', f'<xf numFmtId="{format}"'))
+    assert parse(content).examples[0].id == "2025-03-01"
+
+
+def test_whole_numbers_have_no_point(parse):
+    content = edited(DATED, ('s="1" t="n"><v>45717<', 't="n"><v>101.0<'))
+    assert parse(content).examples[0].id == "101"
+    rows = [{"id": id, "text": "tea", "aspect": "tea"} for id in (101.0, 1.5, 1e30)]
+    found = load(reviews.FORMAT_1 / "ian").analyze(rows)
+    assert [row["id"] for row in found] == ["101", "1.5", "1e+30"]
+
+
+def test_columns_count_from_the_sheets_first(parse):
+    content = workbook([[], [None, None, "Hot tea", "tea", "yes"]])
+    (example,) = parse(content, columns={"text": 3, "aspect": 4, "label": 5}).examples
+    assert example == Example("Hot tea", "tea", (4, 7), "yes")
+
+
+SUMMARY = [["Aspect", "Sentiment", "Count"], ["tea", "positive", 1]]
+REVIEWS = [["id", "review"], [1, "tea great"]]
+OTHERS = [["text", "aspect", "said"], ["tea grim", "tea", "tea awful"]]
+
+
+@pytest.mark.parametrize(
+    ("sheets", "options", "text"),
+    [
+        ([REVIEWS, SUMMARY], ["--text-column", "review"], "tea great"),
+        ([SUMMARY, REVIEWS], [], "tea great"),
+        ([OTHERS, REVIEWS], ["--text-column", "review"], "tea great"),
+        ([OTHERS, REVIEWS], ["--keep", "id"], "tea great"),
+        ([REVIEWS, OTHERS], ["--text-column", "said"], "tea awful"),
+        ([OTHERS, REVIEWS], ["--sheet", "sheet2"], "tea great"),
+        ([OTHERS, REVIEWS], ["--sheet", 3], "tea great"),
     ],
 )
-def test_broken_xml_is_refused(parse, change, cause):
-    with pytest.raises(InputError, match=f"cannot be read as Excel .*{cause}"):
-        parse(edited(DATED, change))
+def test_the_sheet_that_has_the_columns_is_taken(aalstm, tmp_path, sheets, options, text):
+    (tmp_path / "a.xlsx").write_bytes(workbook(*sheets))
+    command = "predict", reviews.FORMAT_1 / "ian", "a.xlsx", "--aspect", "tea", "--json"
+    assert [row["text"] for row in aalstm(*command, *options).records] == [text]
 
 
 @pytest.mark.parametrize(
-    ("rows", "limit"),
+    ("options", "message"),
     [
-        ('<row r="900000000"><c r="A900000000"><v>1</v></c></row>', "1,048,576 rows"),
-        (f"<row>{'<c/>' * 300_000}</row>", "16,384 columns"),
-        (f"<row>{'<c/>' * 1000}</row>" * 600, "500,000 cells"),
         (
-            "".join(f'<row><c r="XFD{n}" t="e"><v> </v></c></row>' for n in range(2, 40)),
-            "500,000 cells",
+            {"sheet": "Menu"},
+            "file: no sheet is named 'Menu'; there are 'Sheet', 'Sheet1', 'Sheet2'",
         ),
+        ({"sheet": 2}, "file, sheet 'Sheet1': line 1: found no text column"),
+        ({"columns": {"label": "stars"}}, "file, sheet 'Sheet2': line 1: no column is named"),
+        ({}, "file, sheet 'Sheet2': line 3: the label has 1,001 characters"),
     ],
-    ids=["a far row", "a long row", "many cells", "far columns"],
 )
-def test_an_oversized_workbook_is_refused(parse, monkeypatch, rows, limit):
-    monkeypatch.setattr(xlsx, "MOST_CELLS", 500_000)
-    with pytest.raises(InputError, match=f"more than the limit of {limit}"):
+def test_an_error_names_the_sheet(parse, options, message):
+    rows = [["text", "aspect", "label"], ["tea", "tea", "yes"], ["tea", "tea", "y" * 1001]]
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse(workbook(SUMMARY, rows), **options)
+
+
+@pytest.mark.parametrize("row", [["=A3"], ["=A3", "tea", "yes"]])
+def test_a_formula_that_was_never_calculated_is_counted(parse, row):
+    data = parse(workbook([["text", "aspect", "label"], row, ["tea", "tea", "yes"]]))
+    assert len(data.examples) == 1
+    assert "dropped, no text: 1 (first at line 2)" in list(data.notes)
+    assert "a formula with no saved value reads as empty" in "".join(data.notes)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    ["\"['soup', 'tea']\",yes", "['tea'],yes", 'tea,"[""yes"", ""no""]"', 'tea,"[1, 0]"', "[],[]"],
+)
+def test_a_list_in_a_cell_is_refused(parse, cells):
+    with pytest.raises(InputError, match=r"line 3: .* expected one value"):
+        parse(f"text,aspect,label\nSee [1],[1],yes\nsoup and tea,{cells}\n")
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ('<row><c t="s"><v>9</v></c></row>', "cannot be read as Excel"),
+        ("<row><c></row>", "cannot be read as Excel"),
+        ('<row r="900000000"><c r="XFD900000000"><v>1</v></c></row>', "cannot be read as Excel"),
+        (f"<row>{inline(*['a' * 30_000] * 40)}</row>", "over the limit of 1,000,000 characters"),
+    ],
+    ids=["a missing string", "broken XML", "a far cell", "a long row"],
+)
+def test_a_broken_or_oversized_sheet_is_refused(parse, rows, cause):
+    with pytest.raises(InputError, match=f"sheet 'Sheet1': .*{cause}"):
         parse(with_rows(rows))
+
+
+def test_an_entity_is_not_expanded(parse):
+    declared = ("<worksheet ", '<!DOCTYPE w [<!ENTITY e "tea">]><worksheet ')
+    with pytest.raises(InputError, match="cannot be read as Excel"):
+        parse(edited(with_rows(f"<row>{inline('&e;', 'tea', 'yes')}</row>"), declared))
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_BYTES", 2**27), ("MOST_SECONDS", 0.001)])
+def test_a_workbook_that_stops_the_library_is_refused(parse, monkeypatch, limit, value):
+    """The library copies a shared string for each cell, here to 300 MB."""
+    saved = io.BytesIO(with_rows('<row><c t="s"><v>0</v></c></row>' * 10_000))
+    with zipfile.ZipFile(saved, "a") as archive:
+        archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'a' * 30_000}</t></si></sst>")
+    monkeypatch.setattr(workbooks, limit, value)
+    with pytest.raises(InputError, match="takes more than the limit"):
+        parse(saved.getvalue())

@@ -45,6 +45,7 @@ def train(
     encoding: str | None = None,
     columns: Mapping[Role, str] | None = None,
     header_row: int | None = None,
+    sheet: str | int | None = None,
     zero_label: ZeroLabel | None = None,
     **settings: Any,
 ) -> Model[Any]:
@@ -65,7 +66,7 @@ def train(
         overwrite: Replaces the model in `out`, once the new one is ready.
         keep_conflict: Keeps the examples that are labelled "conflict".
         columns: Names a table's columns, as in `{"text": "body"}`.
-        encoding, header_row, zero_label: The command's other options for reading files.
+        encoding, header_row, sheet, zero_label: The command's other options for reading files.
         settings: The command's options that change the model's defaults: `epochs`, `batch_size`,
             `learning_rate`, `weight_decay`, `schedule`, `precision`, `select`, `seed`, `dropout`,
             `hidden_size`, `encoder`, `format`, `pooling`, `head`, `max_length`, `parser` and
@@ -94,6 +95,7 @@ def train(
         encoding=encoding,
         columns=columns or {},
         header_row=header_row,
+        sheet=sheet,
         zero_label=zero_label,
         bare_texts=find_aspects,
     )
@@ -128,6 +130,7 @@ def evaluate(
     encoding: str | None = None,
     columns: Mapping[Role, str] | None = None,
     header_row: int | None = None,
+    sheet: str | int | None = None,
     zero_label: ZeroLabel | None = None,
 ) -> evaluation.Scores:
     """The scores that `aalstm evaluate --json` prints, in percent.
@@ -145,6 +148,7 @@ def evaluate(
         encoding=encoding,
         columns=columns or {},
         header_row=header_row,
+        sheet=sheet,
         zero_label=zero_label,
         row_wise=row_wise,
         bare_texts=bool(model.finder),

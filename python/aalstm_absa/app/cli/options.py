@@ -41,6 +41,7 @@ HeaderRow = Annotated[
     int | None,
     Option(min=0, max=MOST_TITLE_ROWS + 1, help="The line of a table's names; 0 if it has none."),
 ]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, or its number.")]
 Zero = Annotated[
     ZeroLabel | None, Option(help="What 0 means in a $T$ or [B-ASP] file in which no label is -1.")
 ]
@@ -58,16 +59,16 @@ Select = Annotated[
 
 
 Command = Callable[..., None]
-Reading = dict[str, Any]  # `columns`, and any of `encoding`, `header_row` and `zero_label`
+Reading = dict[str, Any]  # `columns`, and those of the other options for reading that are set
 
-_CHOOSE_THE_DATA = ("--text", "--train", "--dev", "--test", "--by")
+_CHOOSE_THE_DATA = ("--text", "--train", "--dev", "--test", "--by", "--sheet")
 _ROLES: tuple[Role, ...] = ("text", "aspect", "label", "start", "end", "opinion", "id")
 
 
 def reads_files(*roles: Role) -> Callable[[Command], Command]:
     """Gives a command each --ROLE-column and the other options for reading, as `reading`."""
     roles = roles or _ROLES
-    options: dict[str, Any] = {"encoding": Encoding, "header_row": HeaderRow}
+    options: dict[str, Any] = {"encoding": Encoding, "header_row": HeaderRow, "sheet": Sheet}
     options |= {"zero_label": Zero} if "label" in roles else {}
     plain = list(options)
     for role in roles:

@@ -23,7 +23,7 @@ def report(
         list[str] | None,
         Option(help="Of --by: %d/%m/%Y, say; or excel, unix, unix-ms or none. Repeat it."),
     ] = None,
-    title: str = "What the reviews say",
+    title: Annotated[str | None, Option(help="[default: What the reviews say]")] = None,
     positive: Annotated[
         list[str] | None, Option(metavar="LABEL", help="Count this label as praise. Repeat it.")
     ] = None,
@@ -34,6 +34,7 @@ def report(
         list[str] | None, Option(metavar="LABEL", help="Count it as neither. Repeat it.")
     ] = None,
     encoding: shared.Encoding = None,
+    sheet: shared.Sheet = None,
 ) -> None:
     """Sum up predictions: complaints and praise, aspects by mentions, and quotes."""
     from ..data.files import stream
@@ -49,6 +50,7 @@ def report(
         labelled=False,
         keep_conflict=True,
         encoding=encoding,
+        sheet=sheet,
         columns=dict.fromkeys(("location", "ordinal", "strategy"), ""),  # a kept column's names
         bare_texts=True,
         keep=(by,) if by else (),

@@ -64,6 +64,9 @@ _NO_TEXT = regex.compile(
     r"|true|false|(?:https?://|www\.)\S++|(?=\S*\d)[!-~]++",
     regex.IGNORECASE,
 )
+_LIST = re.compile(
+    r"""\[(\s*['"].*['"]\s*|[-\d., ]*)\]|\(['"].*['"],?\)""", re.DOTALL
+)  # as printed
 _FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)")
 
 
@@ -180,11 +183,13 @@ def _no_column(line: int, name: str, names: Sequence[str]) -> LineError:
 
 
 def as_text(value: object) -> str:
-    """A cell of any type. pandas has three more ways to be missing, and makes 7 into 7.0."""
+    """A cell of any type. pandas has more ways to be missing, and like Excel makes 7 into 7.0."""
     if isinstance(value, str):
         return value
     if value is None or str(value) in ("nan", "<NA>", "NaT"):
         return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return str(int(value))
     if isinstance(value, bytes):  # Parquet's strings, from writers that do not mark them
         return value.decode(errors="surrogateescape")
     if isinstance(value, datetime.datetime):
@@ -202,6 +207,11 @@ def example_from(
             notes.warning(f"a spreadsheet's error, such as #VALUE!, read as no {role}", line)
             cells[role] = ""
     text, aspect = cells.get("text", ""), cells.get("aspect", "")
+    for role in ("aspect", "label"):
+        cell = cells.get(role, "").strip()
+        if role not in reading.options.ignored and _LIST.fullmatch(cell) and cell not in text:
+            cause = f"the {role} is {quote(cell)}, expected one value"
+            raise LineError(line, f"{cause}; give each aspect a row of its own")
     try:
         span = span_from(line, cells.get("start", ""), cells.get("end", ""), aspect)
     except LineError as error:

@@ -66,7 +66,7 @@ def _checked(source: Source, reading: Reading) -> Iterator[tuple[int, Example]]:
         if reading.unseen_columns:
             raise InputError(f"no column is named {quote(min(reading.unseen_columns))}")
     except InputError as error:
-        raise InputError(f"{name_of(source)}: {error}") from None
+        raise InputError(f"{name_of(source)}{reading.place}: {error}") from None
     reading.labels.report_slips(reading.notes)
 
 
@@ -115,4 +115,6 @@ def _wanted(
             empty = False
             yield example
     if empty:
-        raise InputError("; ".join([f"{name_of(source)}: holds no examples", *notes]))
+        raise InputError(
+            "; ".join([f"{name_of(source)}{reading.place}: holds no examples", *notes])
+        )

@@ -50,6 +50,7 @@ class ReadOptions:
     keep: tuple[str, ...] | None = None  # columns that must exist; unless None, cells are kept
     keeps_all: bool = False  # cells, in a format whose unused columns are otherwise not read
     header_row: int | None = None  # its line or row; 0 if there is none
+    sheet: str | int | None = None  # of a workbook: its name, or its number from 1
     zero_label: ZeroLabel | None = None  # what 0 is, in a `$T$` or `[B-ASP]` file without a -1
 
     def __post_init__(self) -> None:
@@ -77,6 +78,7 @@ class Reading:
     def __init__(self, options: ReadOptions, notes: Notes | None = None) -> None:
         self.options, self.notes = options, notes or Notes()
         self.merges_rows = options.reads_opinions and not options.row_wise
+        self.place = ""  # within the file, for errors: a workbook's sheet
         self.has_header = True  # if not, each record has keys of its own
         self.unseen_columns = {*(options.keep or ()), options.columns.get("id", "")} - {""}
         self.guessed: dict[Role, str] = {}  # the columns that only their names chose

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -108,7 +109,7 @@ def _decompressed(raw: io.BufferedReader, stack: ExitStack) -> Any:
     if start.startswith(ZIP):
         archive = stack.enter_context(zipfile.ZipFile(raw))
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-        if "xl/workbook.xml" in names:
+        if any(re.search(r"(^|[/\\])workbook\.xml$", name, re.IGNORECASE) for name in names):
             raw.seek(0)
             return raw
         if "[Content_Types].xml" in names or "mimetype" in names:

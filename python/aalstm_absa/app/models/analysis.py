@@ -82,9 +82,9 @@ class Analysis:
                 absent += sum(bool(row.aspect) and not _is_in_text(row, role) for row in chunk)
                 if 2 * absent > given:
                     raise InputError(
-                        f"{name_of(source)}: the column {quote(name)} was taken for the aspects, "
-                        f"but {absent:,} of {given:,} are not words of their texts. Give "
-                        f"--find-aspects or --aspect to pass it over, or --{role}-column "
+                        f"{name_of(source)}{reading.place}: the column {quote(name)} was taken for "
+                        f"the aspects, but {absent:,} of {given:,} are not words of their texts. "
+                        f"Give --find-aspects or --aspect to pass it over, or --{role}-column "
                         f"{quote(name)} if it is right"
                     )
             yield from chunk

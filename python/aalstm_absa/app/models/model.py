@@ -75,6 +75,7 @@ class Model(Predictor[Answer]):
         encoding: str | None = None,
         columns: Mapping[Role, str] | None = None,
         header_row: int | None = None,
+        sheet: str | int | None = None,
     ) -> list[Prediction]:
         """The records of `aalstm predict --json`: one for each aspect, or for a text with none.
 
@@ -91,7 +92,7 @@ class Model(Predictor[Answer]):
         if isinstance(texts, list | tuple) and not texts:
             return []
         options = ReadOptions(encoding=encoding, columns=columns or {}, header_row=header_row)
-        reading = analysis.reading(options)
+        reading = analysis.reading(replace(options, sheet=sheet))
         found = list(analysis.predictions(analysis.rows(texts, reading), reading.notes))
         terminal.say_notes(name_of(texts), reading.notes)
         return found

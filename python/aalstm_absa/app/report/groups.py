@@ -30,6 +30,7 @@ class Grouping:
     group_of: dict[str, str]
     order: list[str]
     dates: dict[str, datetime]
+    is_by_size: bool
 
 
 def grouping(values: Counter[str], date_formats: Sequence[str], notes: Notes) -> Grouping:
@@ -57,7 +58,9 @@ def grouping(values: Counter[str], date_formats: Sequence[str], notes: Notes) ->
         order = _in_own_order(list(sizes)) or sorted(sizes, key=lambda name: (-sizes[name], name))
         if sizes and not date_formats:
             _note_unread_dates(order, notes)
-    return Grouping(group_of | {"": NO_VALUE}, order + [NO_VALUE] * ("" in values), dates)
+    is_by_size = not (dates or _in_own_order(order))
+    order += [NO_VALUE] * ("" in values)
+    return Grouping(group_of | {"": NO_VALUE}, order, dates, is_by_size)
 
 
 def month_number(date: datetime) -> int:

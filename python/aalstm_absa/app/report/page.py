@@ -1,16 +1,19 @@
 """Chooses what page.html shows of a summary."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..io.pages import pieces, render
 from .months import Axis, Gap, Point, with_gaps
+from .quotes import Quote
 from .sides import Labels, Side, count
 from .summary import PRIOR_MENTIONS, Aspect, Group, Summary
 
 _MOST_ASPECTS, _MOST_GROUPS = 25, 60
 _MOST_LABELS = 12  # with a column or a colour each
-_RANKED, _RANKED_IN_WORST, _QUOTED, _MAIN = 5, 3, 8, 6  # aspects
+_RANKED, _COMPARED, _QUOTED, _MAIN = 5, 3, 8, 6  # aspects
+_QUOTES = 2  # for an aspect, on each side
 
 
 class Part(NamedTuple):
@@ -21,55 +24,70 @@ class Part(NamedTuple):
     colour: str = ""  # a class of page.css
 
 
-def page(summary: Summary, title: str, source: str, notes: Iterable[str]) -> str:
+def page(summary: Summary, title: str | None, source: str, notes: Iterable[str]) -> str:
     sides, worst = summary.sides, summary.worst_group()
-    is_polar = sides.any_in(summary.labels)
     by_month = bool(summary.grouping and summary.grouping.dates)
     complaints = summary.most(sides.negative, _RANKED)
-    complaints_there = summary.most(sides.negative, _RANKED_IN_WORST, worst) if worst else []
-    problems = list(dict.fromkeys(aspect for aspect, _ in (*complaints, *complaints_there)))
+    apart = summary.setting_apart(worst, _RANKED) if worst else []
+    problems = list(dict.fromkeys(complaints + [each.aspect for each in apart[:_COMPARED]]))
     compared = problems or summary.aspects[:_MAIN]
-    charted = list(dict.fromkeys(problems + summary.aspects[:_MAIN]))
 
     parts, labels = _parts(summary), sides.ordered(summary.labels)
     columns = [Part(x, (x,)) for x in labels] if len(labels) <= _MOST_LABELS else parts
-    headings = ["total", *(column.name for column in columns), *["net"] * is_polar]
+    headings = ["total", *(column.name for column in columns), *["net"] * sides.any_in(labels)]
     digits = max(len(f"{summary.labels.total():,}"), len("+100%") + 1)
 
     rows = _rows(summary, by_month, worst)
     shown = [row for row in rows if isinstance(row, Group) and row.labels]
     months = with_gaps(summary.named_groups()[-_MOST_GROUPS:]) if by_month else []
     axis = Axis(months) if len(months) > 1 else None
+    charted = dict.fromkeys(problems + summary.aspects[:_MAIN])
+    by = "month" if by_month else summary.by
     return render(
         "report/page.html",
-        title=title,
+        title="What the reviews say" + f", by {by}" * bool(by) if title is None else title,
         source=source,
         notes=list(notes),
         summary=summary,
         sides=sides,
+        is_polar=sides.any_in(labels),
         count_of=count,
-        is_polar=is_polar,
         parts=parts,
         columns=columns,
         count_widths=[_width(heading, digits) for heading in headings],
         complaints=complaints,
         praise=summary.most(sides.positive, _RANKED),
         aspects=summary.aspects[:_MOST_ASPECTS],
-        by_month=by_month,
+        by=by,
         rows=rows,
         shown_groups=shown,
         worst=worst,
         lower=_lower_than(worst, shown, summary) if worst else [],
         unranked=[each for each in summary.groups[-2:] if each not in summary.named_groups()],
         prior_mentions=PRIOR_MENTIONS,
-        complaints_there=complaints_there,
+        apart=apart,
         has_problems=bool(problems),
         compared=compared,
         compared_widths=[_width(aspect.name, digits) for aspect in compared],
         axis=axis,
         trends={each: _trend(each, axis, summary) for each in charted} if axis else {},
         quoted=list(dict.fromkeys(problems + summary.aspects[:_QUOTED])),
+        new_quotes=partial(_new_quotes, summary, set()),
     )
+
+
+def _new_quotes(
+    summary: Summary, shown: set[int], aspects: list[Aspect], side: Side, group: Group | None = None
+) -> list[Quote]:
+    """The surest of those whose sentences the page has not yet shown."""
+    group_of, found = summary.grouping.group_of if summary.grouping else {}, list[Quote]()
+    quotes = (q for each in aspects for some in each.quotes.values() for q in some)
+    for quote in sorted((q for q in quotes if q.label in side), reverse=True):
+        is_wanted = not group or group_of[quote.value] == group.name
+        if is_wanted and len(found) < _QUOTES and quote.sentence not in shown:
+            shown.add(quote.sentence)
+            found.append(quote)
+    return found
 
 
 def _parts(summary: Summary) -> list[Part]:

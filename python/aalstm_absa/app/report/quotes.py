@@ -17,6 +17,8 @@ class Quote(NamedTuple):
     before: str
     aspect: str
     after: str
+    label: str
+    sentence: int  # a hash, the same for each of its aspects
 
 
 def quote_from(row: Example, value: str) -> Quote:
@@ -36,7 +38,9 @@ def quote_from(row: Example, value: str) -> Quote:
     share = (
         shares.get(row.label) if isinstance(shares, dict) else cells.get(key_of(f"p_{row.label}"))
     )
-    return Quote(_number(share), value, *map(without_markup, (before, text[start:end], after)))
+    before, aspect, after = map(without_markup, (before, text[start:end], after))
+    sentence = hash(tuple(text[first:last].lower().split()))
+    return Quote(_number(share), value, before, aspect, after, row.label or "", sentence)
 
 
 def _number(cell: object) -> float:

@@ -1,6 +1,7 @@
 """Counts predictions by aspect, by label and by one of the user's columns."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,7 +20,7 @@ from .groups import NO_DATE, NO_VALUE, Grouping, grouping
 from .quotes import Quote, as_typed, quote_from
 from .sides import Labels, Side, Sides, count
 
-_QUOTES = 2  # for each aspect and label
+_QUOTES_KEPT = 6  # more than are shown, since another aspect may take a sentence first
 _FEWEST_RANKED = 2  # mentions of a kind
 # Average mentions that are added to each group's, so that chance does not make a small one worst.
 PRIOR_MENTIONS = 5
@@ -29,33 +30,40 @@ PRIOR_MENTIONS = 5
 class Aspect:
     spellings: Counter[str] = field(default_factory=Counter)
     labels: Labels = field(default_factory=Counter)
-    quotes: dict[str, list[Quote]] = field(default_factory=dict)  # by label, the surest first
+    # By label and, for a complaint, by the value of --by.
+    quotes: dict[tuple[str, str], list[Quote]] = field(default_factory=dict)
     by_value: Counter[tuple[str, str]] = field(default_factory=Counter)  # of --by, and the label
 
     @property
     def name(self) -> str:
         return self.spellings.most_common(1)[0][0]
 
-    def add_quotes(self, label: str, quotes: Iterable[Quote]) -> None:
-        distinct = {quote[2:]: quote for quote in (*self.quotes.get(label, ()), *quotes)}
-        self.quotes[label] = heapq.nlargest(_QUOTES, distinct.values())
-
-    def surest_quotes(self, side: Side) -> list[tuple[Quote, str]]:
-        """Each with its label."""
-        return heapq.nlargest(_QUOTES, ((q, x) for x in side for q in self.quotes.get(x, ())))
+    def add_quotes(self, key: tuple[str, str], quotes: Iterable[Quote]) -> None:
+        distinct = {quote.sentence: quote for quote in sorted((*self.quotes.get(key, ()), *quotes))}
+        self.quotes[key] = heapq.nlargest(_QUOTES_KEPT, distinct.values())
 
     def absorb(self, other: "Aspect") -> None:
         self.spellings += other.spellings
         self.labels += other.labels
         self.by_value += other.by_value
-        for label, quotes in other.quotes.items():
-            self.add_quotes(label, quotes)
+        for key, quotes in other.quotes.items():
+            self.add_quotes(key, quotes)
 
 
 class Group(NamedTuple):
     name: str
     labels: Labels
     by_aspect: defaultdict[Aspect, Labels]
+
+
+class Excess(NamedTuple):
+    aspect: Aspect
+    complaints: int
+    expected: float  # in as many mentions of the other groups
+
+    def beyond_chance(self) -> float:
+        """A count varies by about its square root, so a common aspect must lead by more."""
+        return self.complaints - self.expected - 2 * math.sqrt(self.expected)
 
 
 class Summary:
@@ -89,7 +97,8 @@ class Summary:
                 aspect.spellings[name] += 1
                 aspect.labels[row.label] += 1
                 aspect.by_value[value, row.label] += 1
-                aspect.add_quotes(row.label, [quote_from(row, value)])
+                own = value if row.label in self.sides.negative else ""
+                aspect.add_quotes((row.label, own), [quote_from(row, value)])
                 self.known_labels |= {row.label, *_labels_with_probabilities(row)}
 
         for key in sorted(aspects, key=len, reverse=True):
@@ -107,11 +116,23 @@ class Summary:
             if dates := dates or dates_of(days, ()):
                 self.period = min(dates.values()), max(dates.values())
 
-    def most(self, side: Side, top: int, group: Group | None = None) -> list[tuple[Aspect, Labels]]:
-        """The aspects with the most mentions on that side, in everything or in a group."""
-        counted = group.by_aspect.items() if group else [(a, a.labels) for a in self.aspects]
-        ranked = (each for each in counted if count(each[1], side) >= _FEWEST_RANKED)
-        return heapq.nlargest(top, ranked, lambda each: (count(each[1], side), -each[1].total()))
+    def most(self, side: Side, top: int) -> list[Aspect]:
+        """The aspects with the most mentions on that side."""
+        ranked = (each for each in self.aspects if count(each.labels, side) >= _FEWEST_RANKED)
+        return heapq.nlargest(top, ranked, lambda a: (count(a.labels, side), -a.labels.total()))
+
+    def setting_apart(self, group: Group, top: int) -> list[Excess]:
+        """The aspects on which its complaints most exceed the other groups', beyond chance."""
+        others, found = [each for each in self.named_groups() if each is not group], []
+        scale = group.labels.total() / sum(each.labels.total() for each in others)
+        theirs: Counter[Aspect] = Counter()
+        for aspect, labels in (pair for each in others for pair in each.by_aspect.items()):
+            theirs[aspect] += count(labels, self.sides.negative)
+        for aspect, labels in group.by_aspect.items():
+            each = Excess(aspect, count(labels, self.sides.negative), scale * theirs[aspect])
+            if each.complaints >= _FEWEST_RANKED and each.beyond_chance() > 0:
+                found.append(each)
+        return heapq.nlargest(top, found, Excess.beyond_chance)
 
     def named_groups(self) -> list[Group]:
         return [group for group in self.groups if group.name not in (NO_VALUE, NO_DATE)]
