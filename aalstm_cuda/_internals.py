@@ -142,8 +142,8 @@ def with_operators(forward: Function, **operators: Callable[..., Any]) -> Functi
 
 
 def can_run_torchs_forward() -> bool:
-    """Before 2.8, Dynamo cannot follow nn.LSTM.forward when a subclass calls it."""
-    return _RELEASE >= (2, 8) or not torch.compiler.is_dynamo_compiling()
+    """Before 2.10, a compiler or an export cannot follow nn.LSTM.forward from a subclass."""
+    return _RELEASE >= (2, 10) or not torch.compiler.is_compiling()
 
 
 def flat_weights(lstm: torch.nn.LSTM) -> list[Any]:

@@ -141,7 +141,7 @@ def test_a_strict_export(ours, torchs):
     own, theirs = twins(ours, torchs, 4, 6)
     x = torch.randn(3, 4)
     exported = torch.export.export(own, (x,), strict=True)
-    assert ("aalstm" in exported.graph_module.code) == (ours is LSTM and torch.__version__ < "2.8")
+    assert ("aalstm" in exported.graph_module.code) == (ours is LSTM and torch.__version__ < "2.10")
     assert_same(exported.module()(x), theirs(x), 1e-5)
 
 
@@ -160,7 +160,7 @@ def test_an_unknown_keyword_is_refused():
 
 
 @PAIRS
-@pytest.mark.skipif(torch.__version__ < "2.8", reason="this torch exports an LSTM only strictly")
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="this torch exports an LSTM only strictly")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_exported_and_traced_programs_do_not_need_this_package(ours, torchs, trace):
     own, theirs = twins(ours, torchs, 4, 6)
