@@ -3,7 +3,7 @@ differs between the releases from 2.6 on.
 
 Each has no public twin, or one too slow for every call. Those that every call uses are aliases,
 since a function around one would take several times as long.
-tests/pytorch/test_private_names.py has a test for each.
+tests/pytorch/test_private_names.py tests each function that uses a private name.
 """
 
 import sys

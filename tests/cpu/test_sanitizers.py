@@ -30,6 +30,9 @@ def test_the_cpu_kernel_is_clean(tmp_path):
     shutil.copy(module, tmp_path / "aalstm_cuda")
 
     files = ["tests/backends/test_agreement.py", "tests/cpu/test_kernel.py", BFLOAT16]
+    files += [
+        f"tests/switch/test_gru.py::test_{n}" for n in ("each_kernel", "several_chunks_on_a_cpu")
+    ]
     # The other 16-bit calls are converted, and threads divide the work alike in every build.
     selection = "(target(backend='cpu') or not target) and not (not_sanitized or target(bits=16))"
     selection += " and not (threads and target(name='cpu-portable'))"

@@ -6,6 +6,8 @@ import types
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.nn.utils import prune
+from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 from torch.utils.flop_counter import FlopCounterMode
 
 from aalstm_cuda import AALSTM, _internals
@@ -211,3 +213,35 @@ def test_without_dynamo():
     inner = lambda x: x.cos()  # noqa: E731
     torch.compile(lambda x: lstm(x.sin()), backend=lambda g, _: graphs.append(g.code) or g)(X)
     assert any("cos" in code for code in graphs)
+
+
+def test_device_kernel():
+    cell, x, h = torch.nn.GRUCell(3, 4), torch.randn(2, 3), torch.randn(2, 4)
+    with torch.inference_mode():
+        arguments = x.clone(), h.clone(), *cell.parameters()
+        found = _internals.device_kernel("gru_cell")(torch._C._dispatch_keys(x), *arguments)
+        assert torch.equal(found, cell(x, h))
+
+
+def test_forget_dispatches():
+    operator = torch.ops.aten.gru_cell.default
+    operator._get_dispatch(torch._C.DispatchKey.AutogradCPU)
+    assert operator._dispatch_cache
+    _internals.forget_dispatches("gru_cell")
+    assert not operator._dispatch_cache
+
+
+def test_is_expanded_weight():
+    layer, answers = torch.nn.Linear(3, 2), []
+    layer.register_forward_pre_hook(
+        lambda m, _: answers.append(_internals.is_expanded_weight(m.weight))
+    )
+    call_for_per_sample_grads(layer)(torch.ones(2, 3)), layer(X)
+    assert answers == [True, False]
+
+
+def test_with_current_weights():
+    lstm = prune.identity(torch.nn.LSTM(3, 4), "weight_hh_l0")
+    lstm.weight_hh_l0_orig.data.fill_(2)
+    assert (_internals.with_current_weights(lstm).weight_hh_l0 == 2).all()
+    assert not (lstm.weight_hh_l0 == 2).any()
