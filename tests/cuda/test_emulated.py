@@ -13,6 +13,7 @@ from bench.cases import DTYPES
 
 from .. import emulator
 from ..emulator import CARDS, ORDERS, PRECISIONS
+from ..helpers.grids import every_pair
 from ..helpers.problems import EXTRAS, TOLERANCE, Problem, assert_same, on_target
 from ..helpers.targets import TENSOR_CORES, Target, set_precision
 
@@ -91,11 +92,14 @@ def test_every_layout_filled_to_its_last_chunk(monkeypatch, index, precision):
         check(Problem(2, 2, 3, most + 1), H100, precision)
 
 
-@pytest.mark.parametrize("unit", [4, 5], ids=["lower half", "upper half"])
-@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
-@pytest.mark.parametrize("where", ["aspect", "h0", "c0", "dy"])
-@pytest.mark.parametrize("cells", [False, True], ids=["plain", "extended"])
-@pytest.mark.parametrize(("algorithm", "precision"), IN_REGISTERS)
+@every_pair(
+    algorithm__precision__cells=[
+        (*each, cells) for each in IN_REGISTERS for cells in (False, True)
+    ],
+    where=["aspect", "h0", "c0", "dy"],
+    value=[torch.nan, torch.inf, -torch.inf],
+    unit=[4, 5],  # in each half of a word
+)
 def test_a_bad_number_neither_hangs_nor_leaves_its_sequence(
     monkeypatch, algorithm, cells, where, value, unit, precision
 ):

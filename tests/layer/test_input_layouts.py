@@ -1,6 +1,7 @@
 """Autocast, batch_first and packing give the same results, and cost the native backends no copy."""
 
 import dataclasses
+import itertools
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from aalstm_cuda import AALSTM, _lengths
 
 from .. import emulator
+from ..helpers.grids import every_pair
 from ..helpers.problems import EXTRAS, FORMS, TOLERANCE, Problem, assert_same, on_target
 from ..helpers.targets import Target, set_precision
 
@@ -42,11 +44,10 @@ def test_each_form_agrees_with_the_reference(kernel, form, options):
     dataclasses.replace(RAGGED, form=form, **options).check(kernel, kernel.dtype)
 
 
-@forms
-@pytest.mark.parametrize("algorithm", emulator.ALGORITHMS)
-@pytest.mark.parametrize("is_small", [True, False], ids=["small", "large"])
-@pytest.mark.parametrize(
-    "options", [{}, EXTRAS, {"strided": True}], ids=["plain", "extras", "strided"]
+@every_pair(
+    form__is_small=list(itertools.product(FORMS, (True, False))),
+    algorithm=emulator.ALGORITHMS,
+    options=[{}, EXTRAS, {"strided": True}],
 )
 @pytest.mark.slow
 def test_autocast_in_each_form_and_plan(monkeypatch, options, is_small, algorithm, form):

@@ -28,12 +28,11 @@ class ForwardCell {
     const Weights<const void>& weights = call.in.weights[place.direction];
     AALSTM_UNROLL
     for (int g = 0; g < kOwnGates; ++g) {
-      const auto bias = [&](const void* all, int at) {
-        return read<P>(all, at * hidden_ + place.unit);
-      };
-      const R of_h =
-          Cell::layout().takes_h(g) ? bias(weights.bias_hh, Cell::layout().place_of(g)) : 0;
-      fixed_[g] = g < kFromX ? bias(weights.bias_ih, g) + of_h : of_h;
+      constexpr CellLayout kCell = Cell::layout();
+      const unsigned row = g * hidden_ + place.unit,
+                     hh_row = row - (g - kCell.place_of(g)) * hidden_;
+      if (g < kFromX) fixed_[g] = read<P>(weights.bias_ih, row);
+      if (kCell.takes_h(g)) fixed_[g] += read<P>(weights.bias_hh, hh_row);
     }
     if constexpr (Cell::kHasAspect) {
       aspect_ = read<P>(call.in.aspect, place.in_aspect());

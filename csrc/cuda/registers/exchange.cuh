@@ -81,7 +81,11 @@ struct Round {
 
   // That a thread has to spare. Short of them, ptxas keeps one for a load and for the use of its
   // result, and so waits for each load before it starts the next.
+#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ < 800 || __CUDA_ARCH__ >= 1000)
+  static constexpr int kPredicates = 12;  // here the shorter polls would spill without them
+#else
   static constexpr int kPredicates = 6;
+#endif
 
   static AALSTM_DEVICE uint4 flipped(const uint4& v, unsigned bit) {
     return {v.x ^ bit, v.y ^ bit, v.z ^ bit, v.w ^ bit};
