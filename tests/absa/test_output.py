@@ -95,7 +95,7 @@ def test_an_id_that_comes_late_is_kept(aalstm, tmp_path):
 STALLED_WRITER = """
 import sys, time
 from pathlib import Path
-from aalstm_absa.io import output
+from aalstm_absa.app.io import output
 
 def records():
     yield from [{"text": "private"}] * 2000

@@ -33,7 +33,7 @@ FAULTS = {
     "layout 0": (H100, {"hidden": 300}, when("L == 0 && call_.shape.hidden == 300", "registers/forward.cuh", "cell.operand()")),
     "layout 1": (H100, {"hidden": 385}, when("L == 1", "registers/backward.cuh", "sum = *own_partials_")),
     "layout 2": (H100, {"hidden": 641}, when("L == 2", "registers/forward.cuh", "cell.operand()")),
-    "no aspect": (H100, {"aspect": False}, when("Gates == 4", "cell/backward.cuh", "dz_sums[g] += dz[g]")),
+    "no aspect": (H100, {"aspect": False}, when("!Cell::kHasAspect", "cell/backward.cuh", "dz_sums[g] += dz[g]")),
     "several copies": (A100, {"hidden": 130}, [("registers/forward.cuh", "kCopyPacks, word)", "kCopyPacks, i && PLANTED ? word ^ 0x8000 : word)")]),
     "turns": (H100._replace(multiprocessors=14), {"batch": 25, "lengths": None}, [
         ("registers/forward.cuh", "load_h0(place", "if (group < plan_.teams || !PLANTED) load_h0(place"),

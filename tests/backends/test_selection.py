@@ -30,7 +30,9 @@ def under_torch_func(layer, x):
 
 
 def twice_differentiable(layer, x):
-    torch.autograd.grad(layer(x.requires_grad_(), aspect=None)[0].sum(), x, create_graph=True)
+    torch.autograd.grad(
+        layer(x.requires_grad_(), aspect=torch.ones(3, 6))[0].sum(), x, create_graph=True
+    )
 
 
 def on_another_device(layer, _):

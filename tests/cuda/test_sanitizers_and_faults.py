@@ -109,7 +109,7 @@ FAULTS = {
         ("persistent/plan.h", "next(kTile * plan.op", "next((kTile - PLANTED) * plan.op"),
     ]),
     "an uninitialised read": ("persistent", WRONG, [
-        ("persistent/kernels.cuh", "if (Gates * plan.units +", "if (!PLANTED && Gates * plan.units +"),
+        ("persistent/kernels.cuh", "if (Cell::kGates * plan.units +", "if (!PLANTED && Cell::kGates * plan.units +"),
     ]),
     "a divergent barrier": ("persistent", "did not all reach the same barrier",
         barrier("persistent/kernels.cuh", "multiply_tile<Right::kColumnMajor>(share);", "if (!PLANTED || block.place.real) __syncthreads();"),

@@ -13,7 +13,11 @@ from ..helpers.problems import assert_same
 
 @pytest.mark.parametrize("batch", [(3,), ()], ids=["batched", "unbatched"])
 @pytest.mark.also_simulated("gpu-cuda-per_step")
-def test_a_loop_on_a_kernel_agrees_with_the_reference(kernel, batch, monkeypatch):
+def test_a_loop_on_a_kernel_agrees_with_the_reference(
+    kernel, batch, monkeypatch, set_matmul_precision
+):
+    set_matmul_precision("tf32" if kernel.precision == "tf32" else "ieee")  # a cell's switch
+
     def loop(cell, x, aspect):
         state = None
         for token in x:

@@ -349,7 +349,10 @@ def test_without_its_kernel_torch_runs_and_a_warning_says_so(device, monkeypatch
     monkeypatch.setattr(gpu, "_warned", set())
     monkeypatch.setattr(backends.KERNELS[device], "why_unusable", lambda *_: "it was not built")
     lstm, x = nn.LSTM(4, 6).to(device), X.to(device)
-    with switched_on(), pytest.warns(RuntimeWarning, match="leaves LSTMs to torch.*was not built"):
+    with (
+        switched_on(),
+        pytest.warns(RuntimeWarning, match="leaves LSTMs and GRUs to torch.*was not built"),
+    ):
         found = lstm(x)
     assert_same(found, lstm(x), tolerance=0)
 
