@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import simulated_card
@@ -96,6 +96,7 @@ class Program:
                     results = tree_leaves(
                         module(given, *hx) if self.is_gru else module(given, tuple(hx) or None)
                     )
+                results = [t.data if isinstance(t, PackedSequence) else t for t in results]
                 outputs = [t for t in results if t is not None and t.is_floating_point()]
                 for tensor in {"results": outputs, "input": [x], "state": hx}.get(self.edit, []):
                     tensor.mul_(2)

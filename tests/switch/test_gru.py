@@ -163,7 +163,6 @@ USES = {
     ),
     "a batched backward": lambda m, x: torch.autograd.functional.jacobian(m, x, vectorize=True),
     "a backward in a mode": _backward_in_a_mode,
-    "a traced program": lambda m, x: torch.jit.trace(m, x, check_trace=False)(x),
 }
 
 
@@ -172,3 +171,9 @@ USES = {
 def test_the_rest_of_torch(use):
     module, x = nn.GRU(3, 4, 2).double(), torch.randn(5, 2, 3).double().requires_grad_()
     assert_same(run_in("switch", lambda m: use(m, x), module), use(module, x))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_traced_program(trace):
+    module, x = nn.GRU(3, 4, 2).double(), torch.randn(5, 2, 3).double()
+    assert_same(run_in("switch", lambda m: trace(m, x)(x), module), module(x))
