@@ -2,10 +2,11 @@
 //
 // A plan is a struct with these members. plan.h lists them all, and cost.h prices each.
 //
-//   static constexpr const char* kName
-//   static constexpr int kChoices                    of a layout: the kernels that it chooses
-//   between static bool can_run(Precision, const Device&, int layout) static std::optional<Self>
-//   make(const Problem&, int layout)     nothing if it does not fit Variant variant() const
+//   - kName
+//   - kChoices: the number of layouts that it chooses between
+//   - static bool can_run(Precision, const Device&, int layout)
+//   - static std::optional<Self> make(const Problem&, int layout): nothing if it does not fit
+//   - Variant variant() const
 #pragma once
 
 #include <algorithm>
